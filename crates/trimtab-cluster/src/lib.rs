@@ -5,7 +5,9 @@ mod crd;
 mod error;
 mod kubeconfig;
 mod os;
+mod proxy;
 
 pub use cluster::{Cluster, ClusterBuilder, FrozenEtcd, Snapshot};
 pub use crd::install_crd;
 pub use error::{Error, Result};
+pub use proxy::{Fault, Held, Injected, Match, Paused, Proxy, Request, Rewriting, Verb};

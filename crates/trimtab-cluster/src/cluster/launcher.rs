@@ -152,9 +152,39 @@ fn free_addresses<const N: usize>() -> Result<[SocketAddr; N]> {
 fn retry_port_race(mut start: impl FnMut() -> Result<Server>) -> Result<Server> {
     for _ in 1..PORT_ATTEMPTS {
         match start() {
-            Err(Error::Exited { log_tail, .. }) if log_tail.contains("address already in use") => {}
+            Err(error) if is_port_taken(&error) => {}
             outcome => return outcome,
         }
     }
     start()
+}
+
+fn is_port_taken(error: &Error) -> bool {
+    matches!(error, Error::Exited { log_tail, .. } if log_tail.contains("address already in use"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The retry goes by the programs' own words, so it is tested with the real ones.
+    #[test]
+    fn a_port_that_is_taken_is_recognised() {
+        let launcher = Launcher::new(Binaries::locate(false).unwrap(), Vec::new()).unwrap();
+        let etcd = launcher.etcd().unwrap();
+
+        let mut attempts = 0;
+        let outcome = retry_port_race(|| {
+            attempts += 1;
+            let mut etcd_again = command(&launcher.binaries.etcd);
+            etcd_again.arg(format!("--listen-peer-urls=http://{}", etcd.address));
+            let mut process = launcher.group.spawn("loser", &mut etcd_again)?;
+            process.wait_until(|_| false).map(|()| Server { process, address: etcd.address })
+        });
+        assert!(outcome.is_err());
+        assert_eq!(attempts, PORT_ATTEMPTS);
+
+        let error = launcher.api_server(&etcd, Some(etcd.address)).err().unwrap();
+        assert!(is_port_taken(&error), "{error}");
+    }
 }

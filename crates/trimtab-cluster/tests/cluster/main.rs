@@ -4,4 +4,5 @@
 
 mod control_plane;
 mod lifetime;
+mod proxy;
 mod support;
