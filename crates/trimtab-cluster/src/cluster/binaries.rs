@@ -45,26 +45,28 @@ pub(super) struct Binaries {
     pub(super) etcd: PathBuf,
     pub(super) api_server: PathBuf,
     pub(super) controller_manager: Option<PathBuf>,
+    /// Whether etcd is known to be too old for streaming lists, as the pinned one is.
+    pub(super) lacks_watch_progress: bool,
 }
 
 impl Binaries {
     pub(super) fn locate(controllers: bool) -> Result<Self> {
+        let assets = env::var_os("KUBEBUILDER_ASSETS").filter(|assets| !assets.is_empty());
+        let assets = assets.map(path::absolute).transpose().during("resolve KUBEBUILDER_ASSETS")?;
+        let locate = |program: &str, package: &Package| match assets.as_ref().map(|assets| assets.join(program)) {
+            Some(path) if path.is_file() => Ok(path),
+            Some(path) => Err(Error::MissingBinary { path }),
+            None => Ok(package.install()?.join("bin").join(program)),
+        };
         Ok(Self {
             etcd: locate("etcd", &ETCD_PACKAGE)?,
             api_server: locate("kube-apiserver", &KUBERNETES_PACKAGE)?,
             controller_manager: controllers
                 .then(|| locate("kube-controller-manager", &KUBERNETES_PACKAGE))
                 .transpose()?,
+            lacks_watch_progress: assets.is_none(),
         })
     }
-}
-
-fn locate(program: &str, package: &Package) -> Result<PathBuf> {
-    let Some(assets) = env::var_os("KUBEBUILDER_ASSETS").filter(|assets| !assets.is_empty()) else {
-        return Ok(package.install()?.join("bin").join(program));
-    };
-    let path = path::absolute(assets).during("resolve KUBEBUILDER_ASSETS")?.join(program);
-    if path.is_file() { Ok(path) } else { Err(Error::MissingBinary { path }) }
 }
 
 impl Package {

@@ -98,7 +98,7 @@ async fn follow_pods(client: &Client) -> kube::Result<()> {
 
 async fn tend(client: &Client, pod: &Pod) -> kube::Result<()> {
     match advance(client, pod).await {
-        // The Pod has changed or gone, and an event will say so; or it is refused for good, and must not hold up others.
+        // Either an event will bring a newer Pod, or this one is refused for good and must not hold up the others.
         Err(kube::Error::Api(status)) if matches!(status.code, 400..429) => Ok(()),
         outcome => outcome,
     }

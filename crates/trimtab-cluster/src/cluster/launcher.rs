@@ -61,10 +61,7 @@ impl Launcher {
                     .arg(format!("--listen-peer-urls=http://{peer_address}"))
                     .arg("--unsafe-no-fsync")
                     // A lone member still sits out an election before it serves.
-                    .args(["--heartbeat-interval=10", "--election-timeout=100"])
-                    // Without progress reports, a watch with no resourceVersion on a quiet kind fails. The flag's
-                    // name differs between releases, and an unknown variable is harmless where a flag would be fatal.
-                    .env("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "1s"),
+                    .args(["--heartbeat-interval=10", "--election-timeout=100"]),
             )?;
             // An answer on the port could come from another cluster's etcd, if that won the race for it.
             process.wait_until(|etcd| etcd.log().contains("ready to serve client requests"))?;
@@ -97,6 +94,8 @@ impl Launcher {
                     .arg("--allow-privileged")
                     // It refuses Pods until a controller has made the namespace's ServiceAccount, which may be never.
                     .arg("--disable-admission-plugins=ServiceAccount")
+                    // The gate makes streaming lists of all watches from "0" or from no version, which would then fail.
+                    .args(self.binaries.lacks_watch_progress.then_some("--feature-gates=WatchList=false"))
                     .args(&self.api_server_args),
             )?;
             let answers = credentials.probe(address);

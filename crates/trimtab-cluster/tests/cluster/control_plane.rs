@@ -1,5 +1,6 @@
 use std::pin::pin;
 
+use futures::TryStreamExt;
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{ConfigMap, Namespace, Pod, Secret},
@@ -7,11 +8,14 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, Config, ResourceExt,
-    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams},
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams,
+        WatchEvent, WatchParams,
+    },
     config::Kubeconfig,
 };
 use serde_json::{Value, json};
-use trimtab_cluster::{Cluster, Error, install_crd};
+use trimtab_cluster::{Cluster, Error, Proxy, install_crd};
 
 use crate::support::{CLUSTER, create, eventually, exists, namespace, object, soon, stalls, status_code};
 
@@ -70,6 +74,17 @@ async fn a_user_has_only_the_rights_that_rbac_grants() {
 async fn the_kubeconfig_file_gives_access() {
     let config = Config::try_from(Kubeconfig::read_from(CLUSTER.kubeconfig()).unwrap()).unwrap();
     Api::<Namespace>::all(Client::try_from(config).unwrap()).get("kube-system").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_watch_needs_no_list_before_it() {
+    let maps = Api::default_namespaced(namespace("bare-watch").await);
+    create(&maps, "a").await.unwrap();
+    for version in ["0", ""] {
+        let mut events = pin!(maps.watch(&WatchParams::default(), version).await.unwrap());
+        let first = soon(events.try_next()).await.unwrap();
+        assert!(matches!(first, Some(WatchEvent::Added(_))), "from {version:?}: {first:?}");
+    }
 }
 
 #[tokio::test]
@@ -160,7 +175,12 @@ async fn the_cluster_survives_a_freeze_a_restart_and_a_restore() {
     }
     let lost = version(create(&api, "lost").await.unwrap());
 
+    let proxy = Proxy::start(cluster.config()).await.unwrap();
+    // Raw, because kube's typed stream does not tell a truncated watch from one that has ended.
+    let watch = http::Request::get("/api/v1/secrets?watch=true").body(kube::client::Body::empty()).unwrap();
+    let events = proxy.client().unwrap().send(watch).await.unwrap().into_body();
     cluster.restart_api_server().unwrap();
+    assert!(soon(events.collect_bytes()).await.is_err(), "a crash must not pass for a clean end behind the proxy");
     assert!(exists(&maps(), "lost").await);
 
     cluster.restore(&snapshot).unwrap();
