@@ -7,7 +7,7 @@ use kube::{
 };
 use tokio::time::{sleep, timeout};
 
-use crate::{Error, Result};
+use crate::{Error, Result, error::During};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
@@ -36,6 +36,18 @@ pub async fn install_crd(client: &Client, crd: &CustomResourceDefinition) -> Res
         })?;
     }
     Ok(())
+}
+
+/// Installs `crds` from a thread of its own, since the caller's may already be running a runtime.
+pub(crate) fn install_blocking(config: &kube::Config, crds: &[CustomResourceDefinition]) -> Result<()> {
+    let install = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().during("start a runtime")?;
+        runtime.block_on(async {
+            let client = Client::try_from(config.clone())?;
+            futures::future::try_join_all(crds.iter().map(|crd| install_crd(&client, crd))).await.map(drop)
+        })
+    };
+    std::thread::scope(|scope| scope.spawn(install).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// Fails with the server's last answer.

@@ -13,13 +13,15 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+
 pub use self::snapshot::Snapshot;
 use self::{
     binaries::Binaries,
     kubelet_stand_in::KubeletStandIn,
     launcher::{Launcher, Server},
 };
-use crate::{Result, kubeconfig, os::Process};
+use crate::{Result, crd, kubeconfig, os::Process};
 
 /// The options of a [`Cluster`].
 #[derive(Clone, Debug, Default)]
@@ -27,6 +29,7 @@ use crate::{Result, kubeconfig, os::Process};
 pub struct ClusterBuilder {
     controllers: bool,
     api_server_args: Vec<String>,
+    crds: Vec<CustomResourceDefinition>,
 }
 
 impl ClusterBuilder {
@@ -35,11 +38,15 @@ impl ClusterBuilder {
     /// With them, orphans are collected, deleted namespaces go, and workloads get Pods, which the stand-in marks
     /// running and ready without running anything. It leaves Pods pending for as long as their namespace has the label
     /// `cluster.trimtab.rs/kubelet=off`.
-    ///
-    /// The garbage collector looks for new kinds every 30 seconds, so it can take that long to collect the children
-    /// of an object whose CRD has just been installed.
     pub fn controllers(mut self, enabled: bool) -> Self {
         self.controllers = enabled;
+        self
+    }
+
+    /// Installs `crd` before the controllers start. The garbage collector looks for new kinds only every 30 seconds,
+    /// so it can take that long to act on those of a CRD that is [installed later](crate::install_crd).
+    pub fn crd(mut self, crd: CustomResourceDefinition) -> Self {
+        self.crds.push(crd);
         self
     }
 
@@ -63,6 +70,7 @@ impl ClusterBuilder {
         let api_server = launcher.api_server(&etcd, None)?;
         let config = launcher.credentials.admin_config(api_server.address)?;
         let kubeconfig = kubeconfig::write(launcher.dir(), &config, Some(launcher.credentials.admin_access()))?;
+        crd::install_blocking(&config, &self.crds)?;
         let controller_manager = launcher.controller_manager(&api_server, &kubeconfig)?;
         Ok(Cluster {
             _kubelet: self.controllers.then(|| KubeletStandIn::start(config.clone())).transpose()?,
