@@ -1,0 +1,317 @@
+//! One watch's objects, merged with the responses to our own requests.
+//!
+//! Events and responses race, and either can be late. The store's view of a key only ever moves forwards, and is never
+//! older than a response that it has been given. Where it cannot be sure of that, it says that the key is in doubt.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use foldhash::HashMap;
+
+use crate::object::{Key, Object, Version};
+
+/// A point in the store's own history, for telling what happened before what.
+type Moment = u64;
+
+/// A move of the view at one key.
+pub(crate) struct Change {
+    pub(crate) key: Key,
+    pub(crate) old: Option<Arc<Object>>,
+    pub(crate) new: Option<Arc<Object>>,
+}
+
+/// What the store knew when a request about one object was sent. Hand it back with the [`Reply`].
+#[must_use]
+pub(crate) struct Ticket {
+    key: Key,
+    seen: Option<Arc<Object>>,
+    mark: Option<Version>,
+    sent: Moment,
+}
+
+/// What a request found out about its object.
+pub(crate) enum Reply {
+    /// The object as the server stored it.
+    Object(Arc<Object>),
+    /// The object with this UID no longer exists.
+    Gone(Arc<str>),
+    /// There is no object of that name.
+    Absent,
+    /// The server refused, for a reason that says nothing about the object.
+    Refused,
+    /// The view may be behind: the request met a conflict, or may or may not have been carried out.
+    Unknown,
+}
+
+struct Entry {
+    object: Arc<Object>,
+    listed: Moment,
+}
+
+/// A key at which responses have put the view ahead of the watch.
+struct Lead {
+    version: Version,
+    /// Set if the object is deleted. The response to a delete has no version, so `version` is then its last known.
+    gone: Option<Arc<str>>,
+    /// Whether the list in progress holds the deleted object, in which case the watch will report its deletion.
+    listed: bool,
+    since: Moment,
+}
+
+/// The versions that the watch has shown of a key with requests in flight. Only unordered versions need this.
+#[derive(Default)]
+struct Flights {
+    count: usize,
+    watched: Vec<Version>,
+}
+
+#[derive(Default)]
+pub(crate) struct Store {
+    entries: BTreeMap<Key, Entry>,
+    leads: HashMap<Key, Lead>,
+    flights: HashMap<Key, Flights>,
+    doubts: BTreeMap<Key, Moment>,
+    changes: VecDeque<Change>,
+    /// How far the watch has come. `None` until a list has ended, and again once versions have gone backwards.
+    mark: Option<Version>,
+    clock: Moment,
+    listing: bool,
+    list_began: Moment,
+    list_ended: Moment,
+    rewound: Moment,
+}
+
+impl Store {
+    pub(crate) fn get(&self, key: &Key) -> Option<&Arc<Object>> {
+        self.entries.get(key).map(|entry| &entry.object)
+    }
+
+    pub(crate) fn objects<'a>(&'a self, namespace: Option<&'a str>) -> impl Iterator<Item = &'a Arc<Object>> {
+        let from = self.entries.range(Key::first_in(namespace)..).map(|(_, entry)| &entry.object);
+        from.take_while(move |object| namespace.is_none() || object.key.namespace() == namespace)
+    }
+
+    /// The version to watch from, or `None` if the store must be listed before it can be read.
+    pub(crate) fn mark(&self) -> Option<&Version> {
+        self.mark.as_ref()
+    }
+
+    /// The keys that must be fetched from the server before they are read.
+    pub(crate) fn doubts(&self) -> impl Iterator<Item = &Key> {
+        self.doubts.keys()
+    }
+
+    pub(crate) fn is_in_doubt(&self, key: &Key) -> bool {
+        self.doubts.contains_key(key)
+    }
+
+    /// Whether the watch has delivered everything that our own requests did.
+    pub(crate) fn is_level(&self) -> bool {
+        self.leads.is_empty() && self.flights.is_empty() && self.doubts.is_empty()
+    }
+
+    pub(crate) fn poll_change(&mut self) -> Option<Change> {
+        self.changes.pop_front()
+    }
+
+    /// Call before sending a consistent list request. No events may follow until a list has ended.
+    pub(crate) fn begin_list(&mut self) {
+        self.list_began = self.tick();
+        self.listing = true;
+        self.leads.values_mut().for_each(|lead| lead.listed = false);
+    }
+
+    pub(crate) fn listed(&mut self, object: Arc<Object>) {
+        // A consistent list outranks every response from before it began, whatever the versions say.
+        if let Some(lead) = self.leads.get_mut(&object.key).filter(|lead| lead.since > self.list_began) {
+            lead.listed = lead.gone.as_ref() == Some(&object.uid);
+            if lead.listed || object.version < lead.version {
+                return;
+            }
+        }
+        self.leads.remove(&object.key);
+        self.put(object);
+    }
+
+    /// Ends the list at `version`. If the store has no [`mark`](Self::mark) afterwards, it needs another.
+    pub(crate) fn end_list(&mut self, version: Version) {
+        self.check(&version);
+        if !std::mem::take(&mut self.listing) {
+            return;
+        }
+        let began = self.list_began;
+        self.leads.retain(|_, lead| lead.since > began && (lead.listed || lead.version > version));
+        self.doubts.retain(|_, since| *since > began);
+        let unlisted = self.entries.iter().filter(|(key, entry)| entry.listed < began && !self.leads.contains_key(key));
+        for key in unlisted.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.remove(&key);
+        }
+        self.mark = Some(version);
+        self.list_ended = self.tick();
+    }
+
+    /// Compares the server's present version with the mark that the watch had before asking for it.
+    pub(crate) fn check(&mut self, present: &Version) {
+        if self.mark.as_ref().is_some_and(|mark| present < mark) {
+            self.rewind();
+        }
+    }
+
+    /// Takes an ADDED, MODIFIED or DELETED event.
+    pub(crate) fn watched(&mut self, object: Arc<Object>, deleted: bool) {
+        if self.mark.is_none() {
+            return;
+        }
+        self.mark = Some(object.version.clone());
+        if let Some(flights) = self.flights.get_mut(&object.key) {
+            flights.watched.push(object.version.clone());
+        }
+        if let Some(lead) = self.leads.get(&object.key) {
+            let caught_up = match &lead.gone {
+                Some(uid) => deleted && *uid == object.uid,
+                None => object.version >= lead.version,
+            };
+            if !caught_up {
+                return;
+            }
+            self.leads.remove(&object.key);
+        }
+        if deleted { self.remove(&object.key) } else { self.put(object) }
+    }
+
+    pub(crate) fn bookmark(&mut self, version: Version) {
+        if self.mark.is_some() {
+            self.mark = Some(version);
+        }
+    }
+
+    /// Call before sending a write or a get.
+    pub(crate) fn begin_request(&mut self, key: &Key) -> Ticket {
+        if self.mark.as_ref().is_some_and(|mark| !mark.is_ordered()) {
+            self.flights.entry(key.clone()).or_default().count += 1;
+        }
+        Ticket { key: key.clone(), seen: self.get(key).cloned(), mark: self.mark.clone(), sent: self.tick() }
+    }
+
+    pub(crate) fn end_request(&mut self, ticket: Ticket, reply: Reply) {
+        let placed = match reply {
+            Reply::Refused => None,
+            Reply::Unknown => Some(false),
+            _ if self.mark.is_none() || ticket.mark.is_none() || ticket.sent < self.rewound => Some(false),
+            Reply::Gone(uid) => Some(self.bury(&ticket.key, &uid)),
+            Reply::Absent => Some(ticket.seen.as_ref().is_none_or(|seen| self.bury(&ticket.key, &seen.uid))),
+            Reply::Object(object) if object.version.is_ordered() => Some(self.place_ordered(&ticket, object)),
+            Reply::Object(object) => Some(self.place_unordered(&ticket, object)),
+        };
+        match placed {
+            Some(true) if self.doubts.get(&ticket.key).is_some_and(|since| *since < ticket.sent) => {
+                self.doubts.remove(&ticket.key);
+            }
+            Some(false) => self.doubt(&ticket.key),
+            _ => {}
+        }
+        if ticket.mark.is_some_and(|mark| !mark.is_ordered())
+            && let Some(flights) = self.flights.get_mut(&ticket.key)
+        {
+            flights.count -= 1;
+            if flights.count == 0 {
+                self.flights.remove(&ticket.key);
+            }
+        }
+    }
+
+    /// Says that the server may hold something newer at `key`.
+    pub(crate) fn doubt(&mut self, key: &Key) {
+        let now = self.tick();
+        self.doubts.insert(key.clone(), now);
+    }
+
+    /// Returns whether the view is now known to be at least as new as `object`.
+    fn place_ordered(&mut self, ticket: &Ticket, object: Arc<Object>) -> bool {
+        let version = &object.version;
+        let seen = ticket.seen.as_ref().map(|seen| &seen.version);
+        // The server answered with a past that we have not seen, so its history is no longer the one we followed.
+        if seen != Some(version) && [seen, ticket.mark.as_ref()].into_iter().flatten().any(|known| version <= known) {
+            self.rewind();
+            return false;
+        }
+        let lead = self.leads.get(&ticket.key);
+        let known = [self.mark.as_ref(), self.get(&ticket.key).map(|o| &o.version), lead.map(|lead| &lead.version)];
+        let buried = lead.is_some_and(|lead| lead.gone.as_ref() == Some(&object.uid));
+        if !buried && known.into_iter().flatten().all(|known| version > known) {
+            self.lead_with(object);
+        }
+        true
+    }
+
+    /// Like [`place_ordered`](Self::place_ordered), but by what the watch has shown since the request was sent.
+    fn place_unordered(&mut self, ticket: &Ticket, object: Arc<Object>) -> bool {
+        let in_view = [ticket.seen.as_ref(), self.get(&ticket.key)].into_iter().flatten().map(|seen| &seen.version);
+        let watched = self.flights.get(&ticket.key).into_iter().flat_map(|flights| &flights.watched);
+        if in_view.chain(watched).any(|version| *version == object.version) {
+            return true;
+        }
+        // A list may have stepped over this version, and another response may be the later one.
+        let relisted = self.listing || self.list_ended > ticket.sent;
+        if relisted || self.leads.get(&ticket.key).is_some_and(|lead| lead.since > ticket.sent) {
+            return false;
+        }
+        self.lead_with(object);
+        true
+    }
+
+    fn lead_with(&mut self, object: Arc<Object>) {
+        let lead = Lead { version: object.version.clone(), gone: None, listed: false, since: self.tick() };
+        self.leads.insert(object.key.clone(), lead);
+        let listed = self.entries.get(&object.key).filter(|e| e.object.uid == object.uid).map_or(0, |e| e.listed);
+        self.set(Entry { object, listed });
+    }
+
+    /// Hides the object with `uid` until the watch reports its deletion.
+    fn bury(&mut self, key: &Key, uid: &Arc<str>) -> bool {
+        let Some(entry) = self.entries.get(key).filter(|entry| entry.object.uid == *uid) else { return true };
+        let (version, listed) = (entry.object.version.clone(), entry.listed >= self.list_began);
+        let lead = Lead { version, gone: Some(uid.clone()), listed, since: self.tick() };
+        self.leads.insert(key.clone(), lead);
+        self.remove(key);
+        true
+    }
+
+    /// Versions went backwards, as after a restore of etcd. Only a list begun from now on can be trusted.
+    fn rewind(&mut self) {
+        self.mark = None;
+        self.listing = false;
+        self.leads.clear();
+        self.rewound = self.tick();
+    }
+
+    fn put(&mut self, object: Arc<Object>) {
+        self.set(Entry { object, listed: self.list_began });
+    }
+
+    fn set(&mut self, entry: Entry) {
+        let old = match self.entries.get_mut(&entry.object.key) {
+            // Keeping the old allocation is what lets a relist run without a second copy of the store.
+            Some(held) if held.object.is(&entry.object) => return held.listed = entry.listed,
+            Some(held) => Some(std::mem::replace(held, Entry { object: entry.object.clone(), ..entry }).object),
+            None => {
+                self.entries.insert(entry.object.key.clone(), Entry { object: entry.object.clone(), ..entry });
+                None
+            }
+        };
+        self.changes.push_back(Change { key: entry.object.key.clone(), old, new: Some(entry.object) });
+    }
+
+    fn remove(&mut self, key: &Key) {
+        if let Some(entry) = self.entries.remove(key) {
+            self.changes.push_back(Change { key: key.clone(), old: Some(entry.object), new: None });
+        }
+    }
+
+    fn tick(&mut self) -> Moment {
+        self.clock += 1;
+        self.clock
+    }
+}

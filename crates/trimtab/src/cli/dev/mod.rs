@@ -1,0 +1,117 @@
+//! The `dev` subcommand: the operator on a real control plane that lives as long as the command.
+
+mod files;
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::Args;
+use kube::{
+    Api, ResourceExt,
+    api::{DynamicObject, Patch, PatchParams},
+    discovery::{Scope, pinned_kind},
+};
+use trimtab_cluster::{Cluster, install_crd};
+
+use self::files::Manifest;
+use super::{
+    block_on, connect, failed, logging,
+    serve::{self, BindAddress},
+    signals::Signals,
+};
+use crate::{Error, Meaning, Monitor, Operator, Result};
+
+const RECHECK: Duration = Duration::from_millis(200);
+
+#[derive(Args)]
+pub(super) struct DevArgs {
+    /// YAML files to apply, or folders of them
+    files: Vec<PathBuf>,
+
+    /// Exit once nothing is left to do: with 0 if every object is ready, and otherwise with the reasons
+    #[arg(long)]
+    until_settled: bool,
+
+    /// How long --until-settled waits for objects that are not ready
+    #[arg(long, value_name = "SECONDS", default_value = "60")]
+    settle_timeout: u64,
+
+    /// Where to serve /healthz and /readyz, or 0 for nowhere
+    #[arg(long, value_name = "ADDRESS", default_value = "0")]
+    health_probe_bind_address: BindAddress,
+
+    /// Where to serve /metrics, or 0 for nowhere
+    #[arg(long, value_name = "ADDRESS", default_value = "0")]
+    metrics_bind_address: BindAddress,
+}
+
+pub(super) fn main(operator: Operator, args: DevArgs) -> Result<()> {
+    logging::for_development()?;
+    operator.validate()?;
+    let manifests = files::load(&args.files)?;
+    block_on(async {
+        let monitor = operator.monitor();
+        let _ports = serve::open(&args.health_probe_bind_address, &args.metrics_bind_address, &monitor).await?;
+        let cluster =
+            operator.crds().into_iter().fold(Cluster::builder().controllers(true), |c, crd| c.crd(crd)).start()?;
+        let client = connect(cluster.config()).await?;
+        for manifest in &manifests {
+            let Manifest { file, kind, object } = manifest;
+            let what = format!("{}: cannot apply {} {}", file.display(), kind.kind, object.name_any());
+            apply(&client, manifest).await.map_err(|error| Error::terminal(format_args!("{what}: {error}")))?;
+        }
+        println!(
+            "The cluster is up. To point kubectl at it:\n\n    export KUBECONFIG={}\n",
+            cluster.kubeconfig().display()
+        );
+
+        let limit = Duration::from_secs(args.settle_timeout);
+        let work = |stop| async {
+            tokio::select! {
+                result = operator.run(client, stop) => Ok(result?),
+                result = until_settled(&monitor, limit), if args.until_settled => result,
+            }
+        };
+        Signals::listen()?.govern(work).await
+    })
+}
+
+async fn apply(client: &kube::Client, Manifest { kind, object, .. }: &Manifest) -> Result<()> {
+    let plainly = |error| match error {
+        kube::Error::Api(status) => Error::terminal(status.message),
+        other => other.into(),
+    };
+    if kind.kind == "CustomResourceDefinition" {
+        return Ok(install_crd(client, &object.clone().try_parse()?).await?);
+    }
+    let unknown = failed(format!("the cluster does not serve that kind in {}", kind.api_version()));
+    let (resource, capabilities) = pinned_kind(client, kind).await.map_err(unknown)?;
+    let api: Api<DynamicObject> = match (capabilities.scope, object.namespace()) {
+        (Scope::Cluster, _) => Api::all_with(client.clone(), &resource),
+        (Scope::Namespaced, Some(namespace)) => Api::namespaced_with(client.clone(), &namespace, &resource),
+        (Scope::Namespaced, None) => Api::default_namespaced_with(client.clone(), &resource),
+    };
+    // Under kubectl's own manager, a later `kubectl apply` of the same file can remove fields too.
+    let params = PatchParams::apply("kubectl").force().validation_strict();
+    api.patch(&object.name_any(), &params, &Patch::Apply(object)).await.map(drop).map_err(plainly)
+}
+
+async fn until_settled(monitor: &Monitor, limit: Duration) -> Result<()> {
+    let settled = async {
+        loop {
+            monitor.settled().await;
+            if monitor.unready_primaries().iter().all(|(_, why)| why.meaning() == Meaning::Terminal) {
+                break;
+            }
+            tokio::time::sleep(RECHECK).await;
+        }
+    };
+    let in_time = tokio::time::timeout(limit, settled).await.is_ok();
+    let unready =
+        monitor.unready_primaries().into_iter().map(|(primary, why)| format!("{primary} is not ready: {why}"));
+    let problems: Vec<_> = monitor.readiness().err().into_iter().chain(unready).collect();
+    match (problems.is_empty(), in_time) {
+        (true, true) => Ok(()),
+        (true, false) => Err(Error::terminal(format_args!("passes were still running after {limit:?}"))),
+        (false, _) => Err(Error::terminal(problems.join("; "))),
+    }
+}

@@ -1,0 +1,110 @@
+//! An object that a pass holds without having read it.
+
+use std::{fmt, marker::PhantomData, sync::Arc};
+
+use serde_json::Value;
+
+use crate::{
+    KubeObject, Result,
+    apply::readiness,
+    error::contain,
+    format,
+    interest::Lens,
+    json::map_at,
+    kind::{Address, Kind},
+    object::{Object, View},
+    pass::Pass,
+};
+
+/// An object as the server has it. The primary depends only on as much of it as is read through these methods.
+pub struct Live<'cx, T> {
+    pass: &'cx Pass,
+    kind: &'cx Kind,
+    address: Address,
+    object: Arc<Object>,
+    marker: PhantomData<fn() -> T>,
+}
+
+impl<'cx, T: KubeObject> Live<'cx, T> {
+    pub(super) fn new(pass: &'cx Pass, kind: &'cx Kind, address: Address, object: Arc<Object>) -> Self {
+        Self { pass, kind, address, object, marker: PhantomData }
+    }
+
+    /// The object's name, which may have been generated.
+    pub fn name(&self) -> &str {
+        self.address.key.name()
+    }
+
+    /// A value computed from the object. The primary runs again when that value changes.
+    ///
+    /// `projection` is called again on each change to the object, so it must be quick and depend on nothing else. If
+    /// the object cannot be decoded this gives `None`, and the pass fails with the reason.
+    pub fn select<V: PartialEq>(&self, projection: impl Fn(&T) -> Option<V> + Send + Sync + 'static) -> Option<V> {
+        let Ok(object) = self.decode() else {
+            self.look(Lens::Whole);
+            return None;
+        };
+        let value = projection(&object);
+        self.look(Lens::Projection(Arc::new(move |old, new| {
+            let differs = || Some(projection(&*old.typed()?) != projection(&*new.typed()?));
+            contain(differs).flatten().unwrap_or(true)
+        })));
+        value
+    }
+
+    /// The whole object. The primary runs again on any change to it.
+    pub fn read(&self) -> Result<T> {
+        self.look(Lens::Whole);
+        self.decode()
+    }
+
+    /// Ends the pass as waiting unless the object [is ready](Self::is_ready). Nothing fails, and nothing is pruned.
+    pub fn ready(&self) -> Result<()> {
+        self.look(Lens::Health);
+        self.pass.needed(readiness(self.kind, &self.object))
+    }
+
+    /// Whether the object has become what its present spec asks for: a workload rolled out, a Job complete, a claim
+    /// bound, anything else with `Ready` true. The primary runs again when the answer changes.
+    pub fn is_ready(&self) -> bool {
+        self.look(Lens::Health);
+        readiness(self.kind, &self.object).is_ok()
+    }
+
+    /// A digest of everything but metadata and status. As an annotation on a Pod template, it rolls the Pods when
+    /// this object changes.
+    ///
+    /// A Secret's digest is keyed with its UID, so that those who can read only the Pods cannot test guesses.
+    pub fn digest(&self) -> String {
+        self.look(Lens::Projection(Arc::new(|old, new| content(old) != content(new))));
+        let key = if self.kind.is_secret() { &*self.object.uid } else { "" };
+        format::digest(format!("{key}{}", content(&View::new(self.kind, &self.object))).as_bytes())
+    }
+
+    fn decode(&self) -> Result<T> {
+        self.pass.needed(View::new(self.kind, &self.object).decode())
+    }
+
+    fn look(&self, lens: Lens) {
+        self.pass.look(&self.address, lens, Some(&self.object));
+    }
+}
+
+fn content(object: &View<'_>) -> Value {
+    let mut content = object.json().clone();
+    map_at(&mut content, &[]).retain(|key, _| !matches!(key.as_str(), "apiVersion" | "kind" | "metadata" | "status"));
+    content.sort_all_objects();
+    content
+}
+
+impl<T> Clone for Live<'_, T> {
+    fn clone(&self) -> Self {
+        Self { address: self.address.clone(), object: self.object.clone(), ..*self }
+    }
+}
+
+impl<T> fmt::Debug for Live<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.kind, self.object)
+    }
+}

@@ -1,0 +1,156 @@
+//! What a reconciler can do. Each method here only erases a type, and hands on to the [`Pass`].
+
+mod children;
+mod live;
+mod name;
+mod read;
+mod write;
+
+use std::{
+    any::{TypeId, type_name},
+    fmt,
+    marker::PhantomData,
+    sync::Arc,
+};
+
+use kube::core::{DynamicObject, object::HasStatus};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+pub use self::{
+    live::Live,
+    name::{Filter, Index, Name},
+    write::Patch,
+};
+use crate::{
+    Error, KubeObject, Result,
+    controller::{Access, Declared, Wanted},
+    kind::Address,
+    object::Key,
+    pass::Pass,
+};
+
+/// One pass's way to the cluster, for a primary of the kind `K`.
+///
+/// Reads come from the cache and reflect every write that has returned anywhere in the process. The context records
+/// what the pass looks at, and the primary runs again when any of that changes.
+pub struct Context<K> {
+    pass: Arc<Pass>,
+    marker: PhantomData<fn() -> K>,
+}
+
+impl<K> Context<K> {
+    pub(crate) fn new(pass: Arc<Pass>) -> Self {
+        Self { pass, marker: PhantomData }
+    }
+
+    /// Edits the primary's status. It is written when the pass ends, however it ends, and only if it changed.
+    pub fn status(&self, edit: impl FnOnce(&mut K::Status))
+    where
+        K: HasStatus<Status: Serialize + DeserializeOwned + Default>,
+    {
+        self.status_as(edit);
+    }
+
+    /// [`status`](Self::status) for a built-in or untyped primary, whose status type the caller names.
+    pub fn status_as<S: Serialize + DeserializeOwned + Default>(&self, edit: impl FnOnce(&mut S)) {
+        _ = self.pass.needed(self.pass.edit_status(edit));
+    }
+
+    /// Sets a condition in the primary's status. Its transition time moves only when `holds` changes.
+    pub fn condition(&self, name: &str, holds: bool, reason: &str, message: impl fmt::Display) {
+        self.pass.set_condition(name, holds, reason, &message.to_string());
+    }
+
+    /// Writes the status now, as a checkpoint before something that cannot be undone. Fails if the primary has gone.
+    pub async fn flush_status(&self) -> Result<()> {
+        self.pass.flush_status().await?;
+        self.pass.check_primary()
+    }
+
+    /// How many retries there have been since the last pass that did not fail.
+    pub fn attempt(&self) -> u32 {
+        self.pass.attempt
+    }
+
+    /// Whether something that this pass has looked at has already changed, so that another pass will follow.
+    pub fn is_outdated(&self) -> bool {
+        self.pass.shared.engine().is_outdated(self.pass.id)
+    }
+
+    /// The operator's client, for what the context does not offer. No promise covers what is done through it.
+    pub fn client(&self) -> &kube::Client {
+        self.pass.shared.api.client()
+    }
+}
+
+impl<K> fmt::Debug for Context<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Context").field(&self.pass.plan.name).field(&self.pass.address.key).finish()
+    }
+}
+
+/// A Rust type as the declarations know it.
+#[derive(Clone, Copy)]
+pub(crate) struct RustType {
+    pub(crate) id: TypeId,
+    path: &'static str,
+}
+
+impl RustType {
+    pub(crate) fn of<T: 'static>() -> Self {
+        Self { id: TypeId::of::<T>(), path: type_name::<T>() }
+    }
+
+    pub(crate) fn is_untyped(self) -> bool {
+        self.id == TypeId::of::<DynamicObject>()
+    }
+}
+
+impl fmt::Display for RustType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.path.rsplit("::").next().filter(|_| !self.path.contains('<')).unwrap_or(self.path))
+    }
+}
+
+/// An object that the user hands over, with its type erased.
+struct Given {
+    rust_type: RustType,
+    body: Value,
+}
+
+impl Given {
+    fn of<T: KubeObject>(object: &T) -> Result<Self> {
+        Ok(Self { rust_type: RustType::of::<T>(), body: serde_json::to_value(object)? })
+    }
+
+    fn metadata(&self, field: &str) -> Option<&str> {
+        self.body["metadata"][field].as_str().filter(|text| !text.is_empty())
+    }
+}
+
+impl Pass {
+    fn locate(&self, rust_type: RustType, name: &Name, access: Access) -> Result<(&Declared, Address)> {
+        let kind = name.kind.as_ref().map(|kind| (&*kind.api_version, &*kind.kind));
+        let declared = self.plan.find(&Wanted { rust_type, kind, access })?;
+        Ok((declared, self.address_of(declared, name.namespace.as_deref(), &name.name)?))
+    }
+
+    fn declaration_of(&self, given: &Given, access: Access) -> Result<&Declared> {
+        let kind = given.body["apiVersion"].as_str().zip(given.body["kind"].as_str());
+        self.plan.find(&Wanted { rust_type: given.rust_type, kind, access })
+    }
+
+    fn address_of(&self, declared: &Declared, namespace: Option<&str>, name: &str) -> Result<Address> {
+        let kind = &declared.kind;
+        let namespace = match namespace.or(self.address.key.namespace()) {
+            _ if !kind.namespaced => None,
+            Some(namespace) if !namespace.is_empty() && !namespace.contains('/') => Some(namespace),
+            Some(namespace) => return Err(Error::terminal(format_args!("{namespace:?} cannot be a namespace"))),
+            None => {
+                return Err(Error::terminal(format_args!("{kind} {name} needs a namespace, as its primary has none")));
+            }
+        };
+        Ok(Address { kind: declared.id, key: Key::new(namespace, name) })
+    }
+}

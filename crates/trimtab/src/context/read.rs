@@ -1,0 +1,114 @@
+//! Reading from the cache.
+
+use std::sync::Arc;
+
+use kube::core::{ApiResource, Expression, Selector};
+
+use super::{
+    Context, Filter, Live, Name, RustType,
+    name::{Relation, Within},
+};
+use crate::{
+    Error, KubeObject, Result,
+    cache::{Members, Query, Term},
+    controller::{Access, Declared, Wanted},
+    interest::{Depth, Lens, SetLens},
+    kind::{Address, Kind},
+    object::{Object, View},
+    pass::Pass,
+    shared::unwatched,
+};
+
+impl<K> Context<K> {
+    /// The object of this name, if there is one. The primary runs again when it changes, appears or goes.
+    pub async fn get<T: KubeObject>(&self, name: impl Into<Name>) -> Result<Option<T>> {
+        let (kind, _, object) = self.pass.find(RustType::of::<T>(), name.into(), Lens::Whole).await?;
+        object.map(|object| self.pass.needed(View::new(kind, &object).decode())).transpose()
+    }
+
+    /// Like [`get`](Self::get), but ends the pass as waiting if there is no such object.
+    pub async fn require<T: KubeObject>(&self, name: impl Into<Name>) -> Result<T> {
+        let (kind, address, object) = self.pass.find(RustType::of::<T>(), name.into(), Lens::Whole).await?;
+        let missing = || Error::wait(format_args!("{kind} {} does not exist", address.key)).reason("NotFound");
+        self.pass.needed(object.ok_or_else(missing).and_then(|object| View::new(kind, &object).decode()))
+    }
+
+    /// Like [`get`](Self::get), but the primary depends only on whether the object exists and on what is read from
+    /// the result.
+    pub async fn observe<T: KubeObject>(&self, name: impl Into<Name>) -> Result<Option<Live<'_, T>>> {
+        let (kind, address, object) = self.pass.find(RustType::of::<T>(), name.into(), Lens::Existence).await?;
+        Ok(object.map(|object| Live::new(&self.pass, kind, address, object)))
+    }
+
+    /// The objects that match, by namespace and name. The primary runs again when one changes, joins or leaves.
+    pub async fn list<T: KubeObject>(&self, filter: Filter<T>) -> Result<Vec<T>> {
+        let Filter { relation, within, labels, kind, .. } = filter;
+        let listed = self.pass.list(RustType::of::<T>(), kind, relation, within, labels).await;
+        let decode =
+            |(kind, members): (&Kind, Members)| members.values().map(|m| View::new(kind, m).decode()).collect();
+        self.pass.needed(listed.and_then(decode))
+    }
+}
+
+impl Pass {
+    async fn find(&self, rust_type: RustType, name: Name, lens: Lens) -> Result<(&Kind, Address, Option<Arc<Object>>)> {
+        let (declared, address) = self.needed(self.locate(rust_type, &name, Access::Read))?;
+        let object = self.needed(self.read(&address, lens).await)?;
+        Ok((&declared.kind, address, object))
+    }
+
+    async fn list(
+        &self,
+        rust_type: RustType,
+        kind: Option<Box<ApiResource>>,
+        relation: Relation,
+        within: Within,
+        labels: Selector,
+    ) -> Result<(&Kind, Members)> {
+        let access = if matches!(relation, Relation::Children) { Access::Own } else { Access::Read };
+        let kind = kind.as_ref().map(|kind| (&*kind.api_version, &*kind.kind));
+        let declared = self.plan.find(&Wanted { rust_type, kind, access })?;
+        let namespace = match &within {
+            Within::Home => self.address.key.namespace(),
+            Within::Namespace(namespace) => Some(namespace.as_str()),
+            Within::Anywhere => None,
+        };
+        let namespace = namespace.filter(|_| declared.kind.namespaced);
+        if let Some(namespace) = namespace
+            && self.shared.engine().cache().watch_of(declared.id, Some(namespace)).is_none()
+        {
+            return Err(unwatched(&declared.kind, namespace));
+        }
+        let term = self.term_for(declared, &relation, &labels)?;
+        let query = Query { kind: declared.id, namespace: namespace.map(Arc::from), term, labels };
+
+        self.shared.trust(declared.id, namespace).await?;
+        Ok((&declared.kind, self.shared.engine().look_at_set(self.id, SetLens { query, depth: Depth::Members })))
+    }
+
+    /// The index entry that holds every match, so that neither the read nor the wake rule scans the kind.
+    fn term_for(&self, declared: &Declared, relation: &Relation, labels: &Selector) -> Result<Option<Term>> {
+        let undeclared = |call: &str| {
+            let message = format!("the controller {} must declare {} with `{call}`", self.plan.name, declared.kind);
+            Error::terminal(message).reason("Undeclared")
+        };
+        let term = |index, value: &str| Term { index, value: Some(value.into()) };
+        Ok(match relation {
+            Relation::Children => self.children_query(declared).and_then(|query| query.term),
+            Relation::Mapped => {
+                Some(term(declared.mapper.ok_or_else(|| undeclared("Watch::maps"))?, self.address.key.as_str()))
+            }
+            Relation::Indexed { index, value } => {
+                let known = declared.indexes.iter().find(|(name, _)| name == index);
+                Some(term(known.ok_or_else(|| undeclared(&format!("Watch::index` for `{index}")))?.1, value))
+            }
+            Relation::Any => {
+                let equalities = labels.clone().into_iter().filter_map(|expression| match expression {
+                    Expression::Equal(key, value) => Some((key, value)),
+                    _ => None,
+                });
+                self.shared.engine().narrowest_label(declared.id, equalities)
+            }
+        })
+    }
+}

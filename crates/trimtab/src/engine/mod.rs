@@ -1,0 +1,331 @@
+//! Cache, interests and queues joined: everything that decides who runs when, with no I/O and no clock.
+
+mod primary;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use foldhash::HashMap;
+use slab::Slab;
+
+use self::primary::Primary;
+use crate::{
+    cache::{Cache, Change, IndexId, Members, Query, Store, Term, WatchId},
+    interest::{Audience, Depth, Lens, PrimaryId, Reading, SetLens, Step},
+    kind::{Address, KindId},
+    object::{Key, Object, View},
+    queue::{Backoff, Cause, Queue, Turn},
+};
+
+/// A controller's place among those of its operator.
+pub(crate) type ControllerId = usize;
+
+/// What the engine needs to know of a controller.
+pub(crate) struct Terms {
+    pub(crate) kind: KindId,
+    /// How a pass looks at its primary.
+    pub(crate) lens: Lens,
+    /// Indexes whose values are keys of primaries.
+    pub(crate) mappers: Vec<(KindId, IndexId)>,
+    /// No pass starts until all of these have been listed.
+    pub(crate) watches: Vec<WatchId>,
+    pub(crate) workers: usize,
+    pub(crate) backoff: Backoff,
+}
+
+struct Controller {
+    terms: Terms,
+    primaries: HashMap<Key, PrimaryId>,
+    queue: Queue,
+    running: usize,
+    synced: bool,
+}
+
+/// A pass that the caller must run, and then [`finish`](Engine::finish) whatever happens.
+pub(crate) struct Start<M> {
+    pub(crate) id: PrimaryId,
+    pub(crate) controller: ControllerId,
+    pub(crate) object: Arc<Object>,
+    pub(crate) cause: Cause,
+    /// The failures in a row so far.
+    pub(crate) attempt: u32,
+    pub(crate) memory: M,
+}
+
+/// How a pass ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ending {
+    /// Whether it looked at all that it needs. If not, what earlier passes looked at still counts.
+    pub(crate) complete: bool,
+    pub(crate) next: Next,
+}
+
+/// When to run again if nothing changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Next {
+    Never,
+    After(Duration),
+    Retry { at_least: Duration },
+}
+
+impl Next {
+    pub(crate) fn no_later_than(self, limit: Duration) -> Self {
+        match self {
+            Self::Never => Self::After(limit),
+            Self::After(delay) => Self::After(delay.min(limit)),
+            Self::Retry { .. } => self,
+        }
+    }
+}
+
+/// `M` is what a primary's passes hand on to one another. It dies with the primary.
+pub(crate) struct Engine<M> {
+    cache: Cache,
+    controllers: Vec<Controller>,
+    primaries: Slab<Primary<M>>,
+    audience: Audience,
+    rng: fastrand::Rng,
+    passes: u64,
+}
+
+impl<M: Default> Engine<M> {
+    pub(crate) fn new(cache: Cache, controllers: Vec<Terms>, rng: fastrand::Rng) -> Self {
+        let controller = |terms| Controller {
+            terms,
+            primaries: HashMap::default(),
+            queue: Queue::default(),
+            running: 0,
+            synced: false,
+        };
+        let controllers = controllers.into_iter().map(controller).collect();
+        Self { cache, controllers, primaries: Slab::new(), audience: Audience::default(), rng, passes: 0 }
+    }
+
+    pub(crate) fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    pub(crate) fn narrowest_label(
+        &mut self,
+        kind: KindId,
+        labels: impl Iterator<Item = (String, String)>,
+    ) -> Option<Term> {
+        self.cache.narrowest_label(kind, labels)
+    }
+
+    /// Gives a store an event, a list item or a response, and wakes those whom the result concerns.
+    pub(crate) fn feed<T>(&mut self, watch: WatchId, input: impl FnOnce(&mut Store) -> T) -> T {
+        let at_start = self.cache.store(watch).mark().is_none();
+        let output = input(self.cache.store_mut(watch));
+        while let Some(change) = self.cache.poll_change(watch) {
+            self.spread(&change, at_start);
+        }
+        output
+    }
+
+    fn spread(&mut self, change: &Change, at_start: bool) {
+        let kind = self.cache.kind(change.address.kind).clone();
+        let [old, new] = [&change.old, &change.new].map(|side| side.as_ref().map(|object| View::new(&kind, object)));
+        let (old, new) = (old.as_ref(), new.as_ref());
+
+        for controller in 0..self.controllers.len() {
+            let terms = &self.controllers[controller].terms;
+            if terms.kind == change.address.kind && terms.lens.differs(old, new) {
+                let cause = if at_start { Cause::Start } else { Cause::Change(change.address.clone()) };
+                self.primary_changed(controller, change, cause);
+            }
+        }
+
+        for id in self.audience.near(change) {
+            let (primary, Some(interests)) = (&mut self.primaries[id], self.audience.of(id)) else { continue };
+            let queue = &mut self.controllers[primary.controller].queue;
+            match &mut primary.run {
+                Some(run) => run.note(interests, change),
+                None if queue.is_next_for_a_change(id) || !interests.see(change, old, new) => {}
+                None => queue.push(id, Cause::Change(change.address.clone())),
+            }
+        }
+    }
+
+    fn primary_changed(&mut self, controller: ControllerId, change: &Change, cause: Cause) {
+        let key = &change.address.key;
+        let known = self.controllers[controller].primaries.get(key).copied();
+        if let Some(id) = known {
+            // A running primary is judged when its pass ends.
+            if self.primaries[id].run.is_some() {
+                return;
+            }
+            if change.new.as_ref().is_some_and(|new| new.uid == self.primaries[id].uid) {
+                return self.controllers[controller].queue.push(id, cause);
+            }
+            self.forget(id);
+        }
+        if let Some(new) = &change.new {
+            self.admit(controller, new, cause);
+        }
+    }
+
+    fn admit(&mut self, controller: ControllerId, object: &Object, cause: Cause) {
+        let id = self.primaries.insert(Primary::new(controller, object));
+        self.controllers[controller].primaries.insert(object.key.clone(), id);
+        self.controllers[controller].queue.push(id, cause);
+    }
+
+    fn forget(&mut self, id: PrimaryId) {
+        let primary = self.primaries.remove(id);
+        let controller = &mut self.controllers[primary.controller];
+        controller.primaries.remove(&primary.key);
+        controller.queue.remove(id);
+        self.audience.remove(id);
+    }
+
+    /// The next pass that is due and has a free worker.
+    pub(crate) fn poll_pass(&mut self, now: Instant) -> Option<Start<M>> {
+        let Turn { primary: id, cause } = self.controllers.iter_mut().find_map(|controller| {
+            controller.queue.handle_time(now);
+            let listed = |watch: &WatchId| self.cache.store(*watch).mark().is_some();
+            controller.synced = controller.synced || controller.terms.watches.iter().all(listed);
+            (controller.synced && controller.running < controller.terms.workers).then(|| controller.queue.pop())?
+        })?;
+        let object = self.look_afresh(id)?;
+        let primary = &mut self.primaries[id];
+        self.controllers[primary.controller].running += 1;
+        self.passes += 1;
+        // Only a retry counts: changes that arrive during an outage must not use up the backoff.
+        if cause == Cause::Retry {
+            primary.retries = primary.retries.saturating_add(1);
+        }
+        let memory = std::mem::take(&mut primary.memory);
+        Some(Start { id, controller: primary.controller, object, cause, attempt: primary.retries, memory })
+    }
+
+    /// Starts a pass's reading, or starts it over: the primary as it is now, and what mappers tie to it.
+    pub(crate) fn look_afresh(&mut self, id: PrimaryId) -> Option<Arc<Object>> {
+        let object = self.present(id)?.clone();
+        let primary = &mut self.primaries[id];
+        let terms = &self.controllers[primary.controller].terms;
+        let mut reading = Reading::default();
+        reading.look(&Address { kind: terms.kind, key: primary.key.clone() }, terms.lens.clone(), Some(&object));
+        for &(kind, index) in &terms.mappers {
+            let query = Query::by_term(kind, Term { index, value: Some(primary.key.as_str().into()) });
+            let members = self.cache.members(&query);
+            reading.look_at_set(SetLens { query, depth: Depth::Mapped }, members);
+        }
+        primary.run.get_or_insert_default().reading = reading;
+        Some(object)
+    }
+
+    /// The primary in the present view, unless it has gone or been replaced.
+    pub(crate) fn present(&self, id: PrimaryId) -> Option<&Arc<Object>> {
+        self.cache.get(&self.address(id)).filter(|object| object.uid == self.primaries[id].uid)
+    }
+
+    fn address(&self, id: PrimaryId) -> Address {
+        let primary = &self.primaries[id];
+        Address { kind: self.controllers[primary.controller].terms.kind, key: primary.key.clone() }
+    }
+
+    /// Records that a running pass saw `seen` at `address`.
+    pub(crate) fn look(&mut self, id: PrimaryId, address: &Address, lens: Lens, seen: Option<&Arc<Object>>) {
+        if let Some(run) = &mut self.primaries[id].run {
+            run.reading.look(address, lens, seen);
+        }
+    }
+
+    /// Answers a query for a running pass, and records the answer.
+    pub(crate) fn look_at_set(&mut self, id: PrimaryId, lens: SetLens) -> Members {
+        let members = self.cache.members(&lens.query);
+        if let Some(run) = &mut self.primaries[id].run {
+            run.reading.look_at_set(lens, members.clone());
+        }
+        members
+    }
+
+    /// Records a running pass's own write. The response goes to the store separately, through [`feed`](Self::feed).
+    pub(crate) fn wrote(&mut self, id: PrimaryId, step: &Step) {
+        if let Some(run) = &mut self.primaries[id].run {
+            run.reading.wrote(&self.cache, step);
+        }
+    }
+
+    /// How earlier passes of this primary looked at an object.
+    pub(crate) fn earlier_lenses(&self, id: PrimaryId, address: &Address) -> &[Lens] {
+        self.audience.of(id).map_or(&[], |interests| interests.lenses(address))
+    }
+
+    /// Whether another pass would follow this running one if it ended now.
+    pub(crate) fn is_outdated(&self, id: PrimaryId) -> bool {
+        self.primaries[id].run.as_ref().is_some_and(|run| run.reading.outdated_by(&self.cache).is_some())
+    }
+
+    pub(crate) fn finish(&mut self, id: PrimaryId, ending: Ending, memory: M, now: Instant) {
+        let Some(run) = self.primaries[id].run.take() else { return };
+        let (address, controller) = (self.address(id), self.primaries[id].controller);
+        self.controllers[controller].running -= 1;
+
+        if self.present(id).is_none() {
+            self.forget(id);
+            if let Some(successor) = self.cache.get(&address).cloned() {
+                self.admit(controller, &successor, Cause::Change(address));
+            }
+            return;
+        }
+
+        let Controller { terms, queue, .. } = &mut self.controllers[controller];
+        let (interests, outdated) = run.conclude(self.audience.remove(id), ending.complete, &self.cache);
+        self.audience.insert(id, interests.without(&address, &terms.lens));
+
+        let primary = &mut self.primaries[id];
+        primary.memory = memory;
+        let timer = match ending.next {
+            Next::Never => None,
+            Next::After(delay) => Some((Cause::Schedule, delay)),
+            Next::Retry { at_least } => Some((
+                Cause::Retry,
+                terms.backoff.delay(primary.retries.saturating_add(1), &mut self.rng).max(at_least),
+            )),
+        };
+        if !matches!(ending.next, Next::Retry { .. }) {
+            primary.retries = 0;
+        }
+        match (outdated, timer) {
+            (Some(changed), _) => queue.push(id, Cause::Change(changed)),
+            (None, Some((cause, Duration::ZERO))) => queue.push(id, cause),
+            // A delay too long to represent is never over.
+            (None, Some((cause, delay))) => _ = now.checked_add(delay).map(|due| queue.schedule(id, cause, due)),
+            (None, None) => {}
+        }
+    }
+
+    /// When [`poll_pass`](Self::poll_pass) next has something to do, if nothing else happens.
+    pub(crate) fn next_timer(&self) -> Option<Instant> {
+        self.controllers.iter().filter_map(|controller| controller.queue.next_timer()).min()
+    }
+
+    /// Whether a primary is in line and its controller has a free worker.
+    pub(crate) fn has_work(&self) -> bool {
+        self.controllers.iter().any(|c| c.queue.depth() > 0 && c.running < c.terms.workers)
+    }
+
+    /// How many passes there have been, if none is running or in line.
+    pub(crate) fn passes_if_idle(&self) -> Option<u64> {
+        self.controllers.iter().all(|c| c.running == 0 && c.queue.depth() == 0).then_some(self.passes)
+    }
+
+    /// Each primary's controller and key, and what its last pass left behind.
+    pub(crate) fn memories(&self) -> impl Iterator<Item = (ControllerId, &Key, &M)> {
+        self.primaries.iter().map(|(_, primary)| (primary.controller, &primary.key, &primary.memory))
+    }
+
+    /// Whether nothing at all is remembered.
+    #[cfg(test)]
+    fn is_empty(&self) -> bool {
+        let unused = |c: &Controller| c.primaries.is_empty() && c.queue.depth() == 0 && c.queue.next_timer().is_none();
+        self.cache.is_empty()
+            && self.primaries.is_empty()
+            && self.audience.is_empty()
+            && self.controllers.iter().all(unused)
+    }
+}

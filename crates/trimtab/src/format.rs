@@ -1,0 +1,54 @@
+//! The names that trimtab leaves in a cluster. They are users' stored data, so none may change without a migration.
+
+/// Annotation on a child: which controller made it, for which primary.
+pub(crate) const CLAIM: &str = "trimtab.rs/owner";
+
+/// Annotation on a child that `apply` did not make: `create` or `once`.
+pub(crate) const ORIGIN: &str = "trimtab.rs/origin";
+
+/// Annotation on a child that the server does not store as sent: a digest of what it rewrote.
+pub(crate) const REWRITES: &str = "trimtab.rs/rewrites";
+
+/// Annotation on a child: the earlier field managers whose fields have been taken over.
+pub(crate) const TOOK_OVER: &str = "trimtab.rs/took-over";
+
+/// How every field manager of ours begins. The cache keeps the field sets of no others.
+pub(crate) const MANAGER_PREFIX: &str = "trimtab/";
+
+/// The field manager that applies a controller's children.
+pub(crate) fn child_manager(controller: &str) -> String {
+    format!("{MANAGER_PREFIX}{controller}")
+}
+
+/// The field manager of all its other writes. Sharing one would let a partial apply erase a child's fields.
+pub(crate) fn patch_manager(controller: &str) -> String {
+    format!("{MANAGER_PREFIX}{controller}/patch")
+}
+
+/// The finalizer that holds a primary while it has children which no owner reference can reach.
+pub(crate) fn children_finalizer(controller: &str) -> String {
+    format!("trimtab.rs/{controller}")
+}
+
+/// A digest that is the same in every release: the first 128 bits of SHA-256, in hex.
+pub(crate) fn digest(bytes: &[u8]) -> String {
+    use sha2::Digest;
+    sha2::Sha256::digest(bytes)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_names_never_change() {
+        assert_eq!(
+            [CLAIM, ORIGIN, REWRITES, TOOK_OVER],
+            ["trimtab.rs/owner", "trimtab.rs/origin", "trimtab.rs/rewrites", "trimtab.rs/took-over"]
+        );
+        assert_eq!(child_manager("pages"), "trimtab/pages");
+        assert_eq!(patch_manager("pages"), "trimtab/pages/patch");
+        assert_eq!(children_finalizer("pages"), "trimtab.rs/pages");
+        assert_eq!(digest(b"abc"), "ba7816bf8f01cfea414140de5dae2223");
+    }
+}

@@ -1,0 +1,149 @@
+//! The wake rule: a primary runs again when the cache's view differs from what its last pass saw.
+//!
+//! While a pass runs, its [`Reading`] holds what it saw. When it ends, either that differs from the view and another
+//! pass follows, or it is the view. So a primary at rest needs no snapshot or digest, only its lenses: a change wakes
+//! it if one of them tells the old object from the new.
+
+mod lens;
+mod reading;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use foldhash::HashMap;
+
+pub(crate) use self::{
+    lens::{Depth, Lens, SetLens},
+    reading::{Reading, Step},
+};
+use crate::{
+    cache::{Change, Query, Term},
+    kind::{Address, KindId},
+    object::View,
+};
+
+/// A primary of one controller, for as long as the engine knows it.
+pub(crate) type PrimaryId = usize;
+
+/// All that one primary depends on.
+#[derive(Default)]
+pub(crate) struct Interests {
+    /// Sorted by address.
+    objects: Vec<(Address, Box<[Lens]>)>,
+    sets: Vec<SetLens>,
+}
+
+impl Interests {
+    pub(crate) fn lenses(&self, address: &Address) -> &[Lens] {
+        self.objects.binary_search_by(|(known, _)| known.cmp(address)).map_or(&[], |at| &self.objects[at].1)
+    }
+
+    /// The set interests that see `change`.
+    pub(crate) fn sets_seeing(&self, change: &Change) -> impl Iterator<Item = &SetLens> {
+        self.sets.iter().filter(|lens| lens.query.kind == change.address.kind).filter(|lens| {
+            let old = change.old.as_ref().filter(|old| lens.query.matches(old, &change.old_terms));
+            let new = change.new.as_ref().filter(|new| lens.query.matches(new, &change.new_terms));
+            lens.differs(old, new)
+        })
+    }
+
+    pub(crate) fn see(&self, change: &Change, old: Option<&View<'_>>, new: Option<&View<'_>>) -> bool {
+        self.lenses(&change.address).iter().any(|lens| lens.differs(old, new))
+            || self.sets_seeing(change).next().is_some()
+    }
+
+    /// What follows a pass that ended early: its own interests, and those of earlier passes that it did not reach.
+    pub(crate) fn extended_by(mut self, reading: Reading) -> Self {
+        self.objects.retain(|(address, _)| !reading.visited(address));
+        self.sets.retain(|lens| !reading.visited_set(lens));
+        let fresh = reading.into_interests();
+        self.objects.extend(fresh.objects);
+        self.objects.sort_by(|(a, _), (b, _)| a.cmp(b));
+        self.sets.extend(fresh.sets);
+        self
+    }
+
+    /// Drops the lenses on an object that is watched by other means.
+    pub(crate) fn without(mut self, address: &Address, lens: &Lens) -> Self {
+        self.objects.retain(|(known, lenses)| known != address || !lenses.iter().all(|known| known.is(lens)));
+        self.objects.shrink_to_fit();
+        self
+    }
+}
+
+/// The narrowest thing that every member of a set has in common.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Anchor {
+    Kind,
+    Namespace(Arc<str>),
+    Term(Term),
+}
+
+impl Anchor {
+    fn of(query: &Query) -> Self {
+        match (&query.term, &query.namespace) {
+            (Some(term), _) => Self::Term(term.clone()),
+            (None, Some(namespace)) => Self::Namespace(namespace.clone()),
+            (None, None) => Self::Kind,
+        }
+    }
+}
+
+/// Everyone's interests, turned around: from a change to the few primaries that it might concern.
+#[derive(Default)]
+pub(crate) struct Audience {
+    interests: HashMap<PrimaryId, Interests>,
+    by_object: BTreeSet<(Address, PrimaryId)>,
+    by_anchor: BTreeSet<(KindId, Anchor, PrimaryId)>,
+}
+
+impl Audience {
+    pub(crate) fn of(&self, primary: PrimaryId) -> Option<&Interests> {
+        self.interests.get(&primary)
+    }
+
+    pub(crate) fn insert(&mut self, primary: PrimaryId, interests: Interests) {
+        self.by_object.extend(interests.objects.iter().map(|(address, _)| (address.clone(), primary)));
+        self.by_anchor.extend(interests.sets.iter().map(|set| (set.query.kind, Anchor::of(&set.query), primary)));
+        self.interests.insert(primary, interests);
+    }
+
+    pub(crate) fn remove(&mut self, primary: PrimaryId) -> Interests {
+        let interests = self.interests.remove(&primary).unwrap_or_default();
+        for (address, _) in &interests.objects {
+            self.by_object.remove(&(address.clone(), primary));
+        }
+        for set in &interests.sets {
+            self.by_anchor.remove(&(set.query.kind, Anchor::of(&set.query), primary));
+        }
+        interests
+    }
+
+    /// The primaries with an interest that could see `change`, each once.
+    pub(crate) fn near(&self, change: &Change) -> Vec<PrimaryId> {
+        let Change { address, old_terms, new_terms, .. } = change;
+        let by_name = self.by_object.range((address.clone(), 0)..=(address.clone(), PrimaryId::MAX));
+        let mut near: Vec<_> = by_name.map(|(_, primary)| *primary).collect();
+
+        if !self.by_anchor.is_empty() {
+            let namespace = address.key.namespace().map(|namespace| Anchor::Namespace(namespace.into()));
+            let terms = old_terms.iter().chain(new_terms).cloned().map(Anchor::Term);
+            for anchor in [Anchor::Kind].into_iter().chain(namespace).chain(terms) {
+                let covers = |other: &Anchor| match (&anchor, other) {
+                    (Anchor::Term(Term { index, value: None }), Anchor::Term(term)) => term.index == *index,
+                    _ => anchor == *other,
+                };
+                let from = self.by_anchor.range((address.kind, anchor.clone(), 0)..);
+                let anchored = from.take_while(|(kind, other, _)| *kind == address.kind && covers(other));
+                near.extend(anchored.map(|(.., primary)| *primary));
+            }
+        }
+        near.sort_unstable();
+        near.dedup();
+        near
+    }
+
+    #[cfg(test)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.interests.is_empty() && self.by_object.is_empty() && self.by_anchor.is_empty()
+    }
+}

@@ -1,0 +1,117 @@
+//! What a running pass has seen.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{Depth, Interests, Lens, SetLens};
+use crate::{
+    cache::{Cache, Members},
+    kind::Address,
+    object::Object,
+};
+
+/// One look at one object, or at its absence.
+struct Look {
+    lens: Lens,
+    seen: Option<Arc<Object>>,
+}
+
+/// A write of the pass's own. It carried the version of `before` as a precondition, so nothing lies between the two.
+pub(crate) struct Step {
+    pub(crate) address: Address,
+    pub(crate) before: Option<Arc<Object>>,
+    pub(crate) after: Option<Arc<Object>>,
+}
+
+/// Every look of one pass, with what it showed. A thing seen in two states has two looks, which cannot both hold.
+#[derive(Default)]
+pub(crate) struct Reading {
+    objects: BTreeMap<Address, Vec<Look>>,
+    sets: Vec<(SetLens, Members)>,
+    /// Where the pass wrote over a change that it had not seen. The view may never show that change again.
+    overtaken: Option<Address>,
+}
+
+impl Reading {
+    pub(crate) fn look(&mut self, address: &Address, lens: Lens, seen: Option<&Arc<Object>>) {
+        let looks = self.objects.entry(address.clone()).or_default();
+        let repeats = |look: &Look| look.lens.is(&lens) && look.seen.as_ref().map(Arc::as_ptr) == seen.map(Arc::as_ptr);
+        if !looks.iter().any(repeats) {
+            looks.push(Look { lens, seen: seen.cloned() });
+        }
+    }
+
+    pub(crate) fn look_at_set(&mut self, lens: SetLens, members: Members) {
+        let repeats =
+            |(known, seen): &(SetLens, Members)| *known == lens && first_difference(known, seen, &members).is_none();
+        if !self.sets.iter().any(repeats) {
+            self.sets.push((lens, members));
+        }
+    }
+
+    /// Moves each look that saw the start of `step` to its end, so that the pass's own write does not wake it.
+    pub(crate) fn wrote(&mut self, cache: &Cache, step: &Step) {
+        let Step { address, before, after } = step;
+        let kind = cache.kind(address.kind);
+        let mut overtaken = false;
+
+        for Look { lens, seen } in self.objects.entry(address.clone()).or_default() {
+            // A look that ran alongside the write may already have seen its end.
+            overtaken |= [before, after].iter().all(|side| lens.tells_apart(kind, seen.as_ref(), side.as_ref()));
+            seen.clone_from(after);
+        }
+
+        for (lens, seen) in self.sets.iter_mut().filter(|(lens, _)| lens.query.kind == address.kind) {
+            let [was, is] = [before, after].map(|side| {
+                side.as_ref().filter(|object| lens.query.matches(object, &cache.terms(address.kind, object, true)))
+            });
+            overtaken |= [was, is].iter().all(|side| lens.differs(seen.get(&address.key), *side));
+            overtaken |= lens.depth == Depth::Mapped && before.is_some() && was.is_none() && is.is_some();
+            match is {
+                Some(member) => seen.insert(address.key.clone(), member.clone()),
+                None => seen.remove(&address.key),
+            };
+        }
+
+        if overtaken {
+            self.overtaken.get_or_insert_with(|| address.clone());
+        }
+    }
+
+    /// The wake rule: something that the cache's present view shows differently from how the pass saw it.
+    pub(crate) fn outdated_by(&self, cache: &Cache) -> Option<Address> {
+        let in_objects = || {
+            let outdated = |(address, looks): &(&Address, &Vec<Look>)| {
+                let (kind, present) = (cache.kind(address.kind), cache.get(address));
+                looks.iter().any(|look| look.lens.tells_apart(kind, look.seen.as_ref(), present))
+            };
+            self.objects.iter().find(outdated).map(|(address, _)| address.clone())
+        };
+        let in_sets =
+            || self.sets.iter().find_map(|(lens, seen)| first_difference(lens, seen, &cache.members(&lens.query)));
+        self.overtaken.clone().or_else(in_objects).or_else(in_sets)
+    }
+
+    /// Whether the pass has looked at this object or written it.
+    pub(crate) fn visited(&self, address: &Address) -> bool {
+        self.objects.contains_key(address)
+    }
+
+    pub(crate) fn visited_set(&self, lens: &SetLens) -> bool {
+        self.sets.iter().any(|(known, _)| known == lens)
+    }
+
+    /// The looks without what they showed, which is all that is needed once they agree with the view.
+    pub(crate) fn into_interests(self) -> Interests {
+        let lenses = |looks: Vec<Look>| looks.into_iter().map(|look| look.lens).collect();
+        let objects = self.objects.into_iter().filter(|(_, looks)| !looks.is_empty());
+        Interests {
+            objects: objects.map(|(address, looks)| (address, lenses(looks))).collect(),
+            sets: self.sets.into_iter().map(|(lens, _)| lens).collect(),
+        }
+    }
+}
+
+fn first_difference(lens: &SetLens, old: &Members, new: &Members) -> Option<Address> {
+    let key = old.keys().chain(new.keys()).find(|key| lens.differs(old.get(key), new.get(key)))?;
+    Some(Address { kind: lens.query.kind, key: key.clone() })
+}

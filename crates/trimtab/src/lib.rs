@@ -1,0 +1,55 @@
+//! A framework for Kubernetes operators that loses no change and wastes no pass or write.
+//!
+//! You write an async function that says what should exist. trimtab runs it when something that it looked at has
+//! changed and at no other time, and sends only the writes that change something.
+//!
+//! ```no_run
+//! use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
+//! use kube::{ResourceExt, api::ObjectMeta};
+//! use trimtab::{Context, Controller, Done, Name, Operator, Result};
+//!
+//! /// Keeps a copy of one ConfigMap in every namespace.
+//! async fn share(namespace: &Namespace, cx: &Context<Namespace>) -> Result<Done> {
+//!     let source = cx.require::<ConfigMap>(Name::new("settings").namespace("default")).await?;
+//!     let (name, namespace) = (Some("shared-settings".into()), Some(namespace.name_any()));
+//!     let metadata = ObjectMeta { name, namespace, ..Default::default() };
+//!     cx.apply(ConfigMap { metadata, data: source.data, ..Default::default() }).await?;
+//!     Ok(Done::new())
+//! }
+//!
+//! fn main() -> std::process::ExitCode {
+//!     Operator::new("sharer").controller(Controller::new("settings", share).owns::<ConfigMap>()).main()
+//! }
+//! ```
+//!
+//! Start with [`Controller`] for what is declared, [`Context`] for what a pass can do, and [`Operator`] for the process.
+
+mod api;
+mod apply;
+mod cache;
+mod cli;
+mod context;
+mod controller;
+mod engine;
+mod error;
+mod format;
+mod interest;
+mod json;
+mod kind;
+mod metrics;
+mod object;
+mod operator;
+mod pass;
+mod queue;
+mod shared;
+mod watch;
+
+pub use self::{
+    apply::Desired,
+    context::{Context, Filter, Index, Live, Name, Patch},
+    controller::{Controller, PrimaryKind, Reconciler, Watch},
+    error::{Error, Meaning, Result},
+    kind::KubeObject,
+    operator::{Monitor, Operator, OperatorError},
+    pass::{Cleanup, Done},
+};

@@ -1,0 +1,65 @@
+//! The mark by which a controller knows its children.
+
+use std::sync::Arc;
+
+use super::Key;
+
+/// Which controller made an object, and for which primary.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Claim {
+    pub(crate) controller: Box<str>,
+    pub(crate) owner: Arc<str>,
+    pub(crate) origin: Origin,
+}
+
+/// The call that made a child, which decides whether it may be pruned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Apply,
+    Create,
+    Once,
+}
+
+impl Claim {
+    /// The value of the claim annotation. It names the child too, so that a copy of the child is nobody's.
+    pub(crate) fn annotation(controller: &str, owner: &str, child: &Key) -> String {
+        format!("{controller}:{owner}:{child}")
+    }
+
+    pub(super) fn parse(claim: &str, origin: Option<&str>, child: &Key) -> Option<Self> {
+        let (controller, rest) = claim.split_once(':')?;
+        let (owner, named) = rest.split_once(':')?;
+        let origin = match origin {
+            None => Origin::Apply,
+            Some("once") => Origin::Once,
+            // An origin from a later release gets the safest reading.
+            Some(_) => Origin::Create,
+        };
+        (named == child.as_str()).then(|| Self { controller: controller.into(), owner: owner.into(), origin })
+    }
+}
+
+impl Origin {
+    pub(crate) fn annotation(self) -> Option<&'static str> {
+        match self {
+            Self::Apply => None,
+            Self::Create => Some("create"),
+            Self::Once => Some("once"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_claim_holds_only_on_the_object_it_names() {
+        let child = Key::new(Some("shop"), "system:web");
+        let text = Claim::annotation("pages", "1234", &child);
+        assert_eq!(text, "pages:1234:shop/system:web");
+        let claim = Claim { controller: "pages".into(), owner: "1234".into(), origin: Origin::Once };
+        assert_eq!(Claim::parse(&text, Origin::Once.annotation(), &child), Some(claim));
+        assert_eq!(Claim::parse(&text, None, &Key::new(Some("copy"), "system:web")), None);
+    }
+}

@@ -1,0 +1,147 @@
+//! A pass from start to end: finalizer, reconciler or cleanup, pruning, status.
+
+use std::{any::Any, panic::AssertUnwindSafe, sync::Arc};
+
+use futures::FutureExt;
+use tracing::Instrument;
+
+use super::{Cleanup, Pass, Verdict, status::Draft};
+use crate::{Error, Meaning, Result, controller::Erased, format, object::View, queue::Cause};
+
+impl Pass {
+    pub(crate) async fn run(self: Arc<Self>) {
+        let span = tracing::info_span!(
+            "pass",
+            controller = &*self.plan.name,
+            kind = %self.plan.primary.kind,
+            object = %self.address.key,
+            woken_by = %self.describe_cause(),
+        );
+        async {
+            let mut verdict = self.contained(self.work()).await.unwrap_or_else(Verdict::Stopped);
+            if !self.state.lock().superseded
+                && let Err(error) = self.publish(&verdict).await
+            {
+                verdict = match verdict {
+                    Verdict::Stopped(first) if first.meaning == Meaning::Retry => Verdict::Stopped(first),
+                    _ => Verdict::Stopped(error),
+                };
+            }
+            self.conclude(&verdict);
+        }
+        .instrument(span)
+        .await;
+    }
+
+    /// Turns a panic or a hang into an error of this primary alone.
+    async fn contained<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let limit = self.plan.timeout;
+        match tokio::time::timeout(limit, AssertUnwindSafe(work).catch_unwind()).await {
+            Ok(Ok(result)) => result,
+            Ok(Err(panic)) => {
+                Err(Error::retry(format_args!("the pass panicked: {}", text_of(&*panic))).reason("Panicked"))
+            }
+            Err(_) => Err(Error::retry(format_args!("the pass did not end within {limit:?}")).reason("TimedOut")),
+        }
+    }
+
+    async fn work(self: &Arc<Self>) -> Result<Verdict> {
+        self.shared.current(&self.address).await?;
+        if let Some(finalizer) = &self.plan.finalizer {
+            self.add_finalizer(&finalizer.name).await?;
+        }
+        // The reconciler gets the primary as it is after that, so the finalizer costs no pass of its own.
+        let Some(primary) = self.shared.engine().look_afresh(self.id) else { return Ok(Verdict::Skipped) };
+        let deleting = primary.is_deleting();
+        {
+            let mut state = self.state.lock();
+            (state.status, state.primary) = (Draft::new(primary.clone()), primary);
+        }
+        if deleting {
+            return self.clean_up().await;
+        }
+        let done = self.call(&self.plan.reconcile).await?;
+        self.check_primary()?;
+        let spared = self.prune().await?;
+        if !spared.is_empty() {
+            tracing::warn!("no longer applied, but not pruned because it can hold data: {}", spared.join(", "));
+        }
+        Ok(Verdict::Complete { done, unready: self.state.lock().unready.take(), spared })
+    }
+
+    async fn clean_up(self: &Arc<Self>) -> Result<Verdict> {
+        let held = self.primary().metadata().finalizers;
+        let mut verdict = Verdict::Skipped;
+        if let Some(finalizer) = self.plan.finalizer.as_ref().filter(|finalizer| held.contains(&finalizer.name)) {
+            verdict = self.finalize(&finalizer.name, self.call(&finalizer.cleanup).await?).await?;
+        }
+        let for_children = format::children_finalizer(&self.plan.name);
+        if held.contains(&for_children) {
+            verdict = self.finalize(&for_children, self.remove_unreferenced().await?).await?;
+        }
+        Ok(verdict)
+    }
+
+    async fn finalize(&self, finalizer: &str, cleanup: Cleanup) -> Result<Verdict> {
+        let pending = Error::wait(format_args!("{finalizer} is still cleaning up")).reason("Terminating");
+        match cleanup {
+            Cleanup::Done => self.remove_finalizer(finalizer).await.map(|()| Verdict::Finalized),
+            Cleanup::Pending => Err(pending),
+            Cleanup::PendingFor(delay) => Err(pending.after(delay)),
+        }
+    }
+
+    /// Calls the user's code. An error that it swallowed counts all the same.
+    async fn call<T>(self: &Arc<Self>, code: &Erased<T>) -> Result<T> {
+        let result = code(self.clone()).await;
+        let mut state = self.state.lock();
+        let dropped = || Error::retry("an apply was cancelled before its end").reason("Incomplete");
+        let hindrance = state.hindrance.take().or_else(|| (state.open_applies > 0).then(dropped));
+        match (result, hindrance) {
+            (Err(error), Some(hindrance)) if error.meaning != Meaning::Wait || hindrance.meaning == Meaning::Wait => {
+                Err(error)
+            }
+            (_, Some(hindrance)) => Err(hindrance),
+            (result, None) => result,
+        }
+    }
+
+    fn conclude(&self, verdict: &Verdict) {
+        match verdict {
+            Verdict::Stopped(error) if error.meaning == Meaning::Wait => tracing::debug!("waiting: {error}"),
+            Verdict::Stopped(error) => {
+                tracing::error!(reason = &*error.reason, retry = error.meaning == Meaning::Retry, "{error}");
+            }
+            _ => {}
+        }
+        if let Some(result) = verdict.result() {
+            self.plan.metrics.count_pass(result);
+        }
+        let mut state = self.state.lock();
+        state.ending = verdict.ending();
+        // A repair that was put off is due whether or not the pass got any further.
+        if let Some(delay) = state.unready.as_ref().and_then(|unready| unready.delay) {
+            state.ending.next = state.ending.next.no_later_than(delay);
+        }
+        state.memory.unready = verdict.unready().cloned().map(Box::new);
+    }
+
+    fn describe_cause(&self) -> String {
+        match &self.cause {
+            Cause::Start => "start-up".into(),
+            Cause::Change(changed) => format!("{} {}", self.shared.kind(changed.kind), changed.key),
+            Cause::Retry => "retry".into(),
+            Cause::Schedule => "schedule".into(),
+        }
+    }
+
+    /// The primary as its Rust type.
+    pub(crate) fn decode_primary<K: serde::de::DeserializeOwned>(&self) -> Result<K> {
+        View::new(&self.plan.primary.kind, &self.primary()).decode()
+    }
+}
+
+fn text_of(panic: &(dyn Any + Send)) -> &str {
+    let owned = || panic.downcast_ref::<String>().map(String::as_str);
+    panic.downcast_ref::<&str>().copied().or_else(owned).unwrap_or("no message")
+}

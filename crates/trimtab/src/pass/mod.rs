@@ -1,0 +1,191 @@
+//! One run of a reconciler for one primary, with its types erased.
+
+mod finalizer;
+mod lifecycle;
+mod outcome;
+mod status;
+mod write;
+
+use std::{
+    collections::BTreeSet,
+    ops::Range,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+pub use self::outcome::{Cleanup, Done};
+use self::status::Draft;
+pub(crate) use self::{
+    outcome::Verdict,
+    status::StatusShape,
+    write::{Verb, Write},
+};
+use crate::{
+    Error, Result,
+    apply::{Memo, Owner},
+    controller::Plan,
+    engine::{Ending, Next, Start},
+    interest::{Lens, PrimaryId},
+    kind::Address,
+    object::Object,
+    queue::Cause,
+    shared::Shared,
+};
+
+/// How often one call looks again and writes again after finding that its object had moved on.
+const MAX_ATTEMPTS: u32 = 12;
+
+/// What a primary's passes hand on to one another.
+#[derive(Default)]
+pub(crate) struct Memory {
+    children: HashMap<Address, Memo>,
+    /// Why the last pass did not end ready.
+    pub(crate) unready: Option<Box<Error>>,
+}
+
+pub(crate) struct Pass {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) plan: Arc<Plan>,
+    pub(crate) id: PrimaryId,
+    pub(crate) address: Address,
+    pub(crate) attempt: u32,
+    cause: Cause,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// The primary as the reconciler is given it.
+    primary: Arc<Object>,
+    memory: Memory,
+    status: Draft,
+    kept: BTreeSet<Address>,
+    /// The gravest error that the reconciler was handed and that makes a pass incomplete, whatever it did with it.
+    hindrance: Option<Error>,
+    /// Applies that began and never ended, because the reconciler dropped them.
+    open_applies: usize,
+    /// Why the primary is not ready even if the pass completes.
+    unready: Option<Error>,
+    /// Whether the primary turned out to be gone or going, so that this pass has nothing more to say.
+    superseded: bool,
+    ending: Ending,
+}
+
+impl Pass {
+    pub(crate) fn new(shared: Arc<Shared>, plan: Arc<Plan>, start: Start<Memory>) -> Self {
+        let Start { id, object, cause, attempt, memory, .. } = start;
+        let address = Address { kind: plan.primary.id, key: object.key.clone() };
+        let state = State {
+            status: Draft::new(object.clone()),
+            primary: object,
+            memory,
+            kept: BTreeSet::new(),
+            hindrance: None,
+            open_applies: 0,
+            unready: None,
+            superseded: false,
+            // What holds if the pass is cancelled before it can say.
+            ending: Ending { complete: false, next: Next::Retry { at_least: Duration::ZERO } },
+        };
+        Self { shared, plan, id, address, attempt, cause, state: Mutex::new(state) }
+    }
+
+    pub(crate) fn primary(&self) -> Arc<Object> {
+        self.state.lock().primary.clone()
+    }
+
+    pub(crate) fn with_owner<T>(&self, ask: impl FnOnce(&Owner<'_>) -> T) -> T {
+        ask(&Owner { controller: &self.plan.name, kind: &self.plan.primary.kind, object: &self.primary() })
+    }
+
+    pub(crate) fn look(&self, address: &Address, lens: Lens, seen: Option<&Arc<Object>>) {
+        self.shared.engine().look(self.id, address, lens, seen);
+    }
+
+    /// Reads one object by name, which also spares it from pruning.
+    pub(crate) async fn read(&self, address: &Address, lens: Lens) -> Result<Option<Arc<Object>>> {
+        self.keep(address);
+        let object = self.shared.current(address).await?;
+        self.look(address, lens, object.as_ref());
+        Ok(object)
+    }
+
+    pub(crate) fn keep(&self, address: &Address) {
+        self.state.lock().kept.insert(address.clone());
+    }
+
+    pub(crate) fn is_kept(&self, address: &Address) -> bool {
+        self.state.lock().kept.contains(address)
+    }
+
+    /// Passes `result` on, and makes the pass incomplete if it is an error.
+    pub(crate) fn needed<T>(&self, result: Result<T>) -> Result<T> {
+        result.inspect_err(|error| {
+            let known = &mut self.state.lock().hindrance;
+            if known.as_ref().is_none_or(|known| error.meaning > known.meaning) {
+                *known = Some(error.clone());
+            }
+        })
+    }
+
+    /// Like [`needed`](Self::needed), and the pass is also incomplete if `apply` is dropped before its end.
+    pub(crate) async fn needed_to_end<T>(&self, apply: impl Future<Output = Result<T>>) -> Result<T> {
+        self.state.lock().open_applies += 1;
+        let result = apply.await;
+        self.state.lock().open_applies -= 1;
+        self.needed(result)
+    }
+
+    /// Keeps the primary from being ready. The first reason counts, unless a later one has an earlier time to look again.
+    pub(crate) fn note_unready(&self, why: Error) {
+        let known = &mut self.state.lock().unready;
+        let due = |why: &Error| why.delay.unwrap_or(Duration::MAX);
+        if known.as_ref().is_none_or(|known| due(&why) < due(known)) {
+            *known = Some(why);
+        }
+    }
+
+    pub(crate) fn with_memo<T>(&self, child: &Address, edit: impl FnOnce(&mut Memo) -> T) -> T {
+        edit(self.state.lock().memory.children.entry(child.clone()).or_default())
+    }
+
+    /// Ends the pass unless the server says that the primary is still there and not being deleted.
+    pub(crate) async fn confirm_primary(&self) -> Result<()> {
+        self.shared.refresh(&self.address).await?;
+        self.check_primary()
+    }
+
+    /// The same by the cache alone. A cleanup goes on for as long as its primary exists.
+    pub(crate) fn check_primary(&self) -> Result<()> {
+        let deleting = self.shared.engine().present(self.id).map(|present| present.is_deleting());
+        if deleting == Some(self.primary().is_deleting()) { Ok(()) } else { Err(self.supersede()) }
+    }
+
+    fn supersede(&self) -> Error {
+        self.state.lock().superseded = true;
+        Error::wait(format_args!("{} {} has been deleted", self.plan.primary.kind, self.address.key)).reason("Deleted")
+    }
+
+    pub(crate) fn attempts(&self) -> Range<u32> {
+        0..MAX_ATTEMPTS
+    }
+
+    pub(crate) fn contended(&self, address: &Address) -> Error {
+        let kind = self.shared.kind(address.kind);
+        Error::retry(format_args!("{kind} {} changes faster than it can be written", address.key)).reason("Conflict")
+    }
+}
+
+// Here, so that no exit can leave a primary marked as running: not a panic, a timeout or a cancelled task.
+impl Drop for Pass {
+    fn drop(&mut self) {
+        let (State { memory, ending, kept, .. }, now) = (self.state.get_mut(), Instant::now());
+        memory.children.retain(|child, memo| memo.is_needed(now) && (!ending.complete || kept.contains(child)));
+        memory.children.shrink_to_fit();
+        self.shared.engine().finish(self.id, *ending, std::mem::take(memory), now);
+        self.shared.work.notify_one();
+        self.shared.announce_progress();
+    }
+}

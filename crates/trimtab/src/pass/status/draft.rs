@@ -1,0 +1,101 @@
+//! A pass's edits to the status, kept as a difference so that they can land on a status that others have changed.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::{
+    json::{self, items, map_at},
+    object::Object,
+};
+
+const CONDITIONS: &str = "conditions";
+
+pub(in crate::pass) struct Draft {
+    /// The version of the primary that the edits start from.
+    base: Arc<Object>,
+    edited: Option<Value>,
+}
+
+impl Draft {
+    pub(in crate::pass) fn new(base: Arc<Object>) -> Self {
+        Self { base, edited: None }
+    }
+
+    pub(super) fn is_edited(&self) -> bool {
+        self.edited.is_some()
+    }
+
+    pub(super) fn edit(&mut self) -> &mut Value {
+        self.edited.get_or_insert_with(|| self.base.status())
+    }
+
+    /// Follows a write of the pass's own, so that later edits start from what it stored.
+    pub(in crate::pass) fn rebase(&mut self, base: Arc<Object>) {
+        if self.is_edited() {
+            self.edited = Some(self.applied_to(&base.status()));
+        }
+        self.base = base;
+    }
+
+    /// `status` with this pass's edits made to it.
+    pub(super) fn applied_to(&self, status: &Value) -> Value {
+        let mut result = status.clone();
+        let base = self.base.status();
+        let Some((edited, edits)) = self.edited.as_ref().and_then(|e| Some((e, json::merge_patch(&base, e)?))) else {
+            return result;
+        };
+        json_patch::merge(&mut result, &edits);
+        if let Some(edited) = edited[CONDITIONS].as_array().filter(|list| list.iter().all(|c| c["type"].is_string())) {
+            let merged = merge_conditions(items(&base[CONDITIONS]), edited, items(&status[CONDITIONS]));
+            map_at(&mut result, &[]).insert(CONDITIONS.into(), merged.into());
+        }
+        result
+    }
+}
+
+/// Conditions are a list that several controllers share, so they merge by type and not as a whole.
+fn merge_conditions(base: &[Value], edited: &[Value], present: &[Value]) -> Vec<Value> {
+    let removed = |condition: &Value| find(base, condition).is_some() && find(edited, condition).is_none();
+    let mut merged: Vec<_> = present.iter().filter(|condition| !removed(condition)).cloned().collect();
+    for condition in edited.iter().filter(|condition| find(base, condition) != Some(condition)) {
+        set_condition(&mut merged, condition.clone());
+    }
+    merged
+}
+
+fn find<'a>(conditions: &'a [Value], like: &Value) -> Option<&'a Value> {
+    conditions.iter().find(|condition| condition["type"] == like["type"])
+}
+
+/// Adds a condition or replaces that of its type. The transition time moves only on a transition.
+pub(super) fn set_condition(conditions: &mut Vec<Value>, mut new: Value) {
+    let Some(old) = conditions.iter_mut().find(|old| old["type"] == new["type"]) else { return conditions.push(new) };
+    if let Some(since) = old.get("lastTransitionTime").filter(|_| old["status"] == new["status"]) {
+        map_at(&mut new, &[]).insert("lastTransitionTime".into(), since.clone());
+    }
+    *old = new;
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn condition(name: &str, status: &str, since: &str) -> Value {
+        json!({"type": name, "status": status, "lastTransitionTime": since})
+    }
+
+    #[test]
+    fn edits_land_beside_those_of_others() {
+        let (a, b, c) = (condition("A", "True", "1"), condition("B", "True", "1"), condition("C", "True", "1"));
+        let base = json!({"mine": 1, "dropped": 1, "theirs": 1, "conditions": [a, b, c]});
+        let mut draft = Draft::new(Object::from_value(&json!({ "status": base })));
+        *draft.edit() = json!({"mine": 2, "theirs": 1, "conditions": [condition("A", "True", "now"), b]});
+
+        let (b, d) = (condition("B", "False", "2"), condition("D", "True", "2"));
+        let present = json!({"mine": 1, "dropped": 1, "theirs": 2, "conditions": [a, b, c, d]});
+        assert_eq!(draft.applied_to(&present), json!({"mine": 2, "theirs": 2, "conditions": [a, b, d]}));
+    }
+}

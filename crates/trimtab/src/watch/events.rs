@@ -1,0 +1,67 @@
+//! The lines of a watch response.
+
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use http_body_util::BodyExt;
+use kube::{client::Body, core::Status};
+use serde::Deserialize;
+
+use crate::{api::ApiError, object::Object};
+
+#[derive(Deserialize)]
+pub(super) struct Event<T = Arc<Object>> {
+    #[serde(rename = "type")]
+    pub(super) kind: EventKind,
+    pub(super) object: T,
+}
+
+#[derive(Clone, Copy, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "UPPERCASE")]
+pub(super) enum EventKind {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
+}
+
+pub(super) struct Events {
+    body: Body,
+    buffer: BytesMut,
+    /// How much of the buffer is known to hold no newline, so that a long line is searched once.
+    searched: usize,
+}
+
+impl Events {
+    pub(super) fn new(body: Body) -> Self {
+        Self { body, buffer: BytesMut::new(), searched: 0 }
+    }
+
+    /// The next event, which is never an error event, or `None` at a clean end.
+    pub(super) async fn next(&mut self) -> Result<Option<Event>, ApiError> {
+        loop {
+            if let Some(end) = memchr::memchr(b'\n', &self.buffer[self.searched..]) {
+                let line = self.buffer.split_to(std::mem::take(&mut self.searched) + end + 1);
+                // A line that is always ready must not keep the other tasks of this thread from running.
+                tokio::task::coop::consume_budget().await;
+                return parse(&line).map(Some);
+            }
+            self.searched = self.buffer.len();
+            match self.body.frame().await.transpose().map_err(ApiError::broken)? {
+                Some(frame) => self.buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data)),
+                None if self.buffer.is_empty() => return Ok(None),
+                None => return Err(ApiError::Broken("the watch ended inside an event".into())),
+            }
+        }
+    }
+}
+
+fn parse(line: &[u8]) -> Result<Event, ApiError> {
+    let event: Event = serde_json::from_slice(line).map_err(ApiError::broken)?;
+    if event.kind == EventKind::Error {
+        let Event::<Status> { object, .. } = serde_json::from_slice(line).map_err(ApiError::broken)?;
+        return Err(ApiError::refused(object, None));
+    }
+    Ok(event)
+}

@@ -1,0 +1,235 @@
+//! The list-and-watch loop that feeds one store.
+
+mod cursor;
+mod events;
+
+use std::{
+    convert::Infallible,
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::time::timeout;
+
+use self::{
+    cursor::{Cursor, Opening},
+    events::{Event, EventKind, Events},
+};
+use crate::{
+    api::{ApiError, Request},
+    cache::{Store, WatchId},
+    kind::{Kind, KindId},
+    object::{Object, Version},
+    shared::Shared,
+};
+
+const PAGE_SIZE: &str = "500";
+/// For a check, and for a watch's headers. Both are quick on any server that works.
+const QUICK: Duration = Duration::from_secs(10);
+/// How long past its end a watch may stay open before it counts as silent.
+const OVERDUE: Duration = Duration::from_secs(5);
+
+#[derive(Deserialize)]
+struct Page {
+    #[serde(default)]
+    metadata: PageMetadata,
+    items: Option<Vec<Arc<Object>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PageMetadata {
+    resource_version: String,
+    r#continue: String,
+}
+
+/// One kind in one namespace, or in all.
+pub(crate) struct Watcher {
+    pub(crate) id: WatchId,
+    kind_id: KindId,
+    kind: Arc<Kind>,
+    namespace: Option<String>,
+    cursor: Mutex<Cursor>,
+}
+
+impl Watcher {
+    pub(crate) fn new(id: WatchId, kind_id: KindId, kind: Arc<Kind>, namespace: Option<String>) -> Self {
+        Self { id, kind_id, kind, namespace, cursor: Mutex::new(Cursor::new(fastrand::Rng::new())) }
+    }
+
+    /// Why this watch cannot be relied on, if it cannot.
+    pub(crate) fn problem(&self, shared: &Shared) -> Option<String> {
+        let synced = self.mark(shared).is_some();
+        self.cursor.lock().problem(synced, Instant::now()).map(str::to_owned)
+    }
+
+    pub(crate) async fn run(&self, shared: &Shared) -> Infallible {
+        let mut reported = None;
+        loop {
+            let result = self.round(shared).await;
+            if let Err(error) = &result {
+                tracing::debug!(watch = %self, "reconnecting: {error}");
+            }
+            let pause = self.cursor.lock().handle_end(result, Instant::now());
+            let problem = self.problem(shared);
+            if let Some(problem) = problem.as_ref().filter(|_| problem != reported) {
+                tracing::warn!(watch = %self, "{problem}");
+            }
+            reported = problem;
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn round(&self, shared: &Shared) -> Result<(), ApiError> {
+        if self.mark(shared).is_none() {
+            self.cursor.lock().require_list();
+        }
+        let opening = self.cursor.lock().opening();
+        match opening {
+            Opening::Verify => self.verify(shared).await?,
+            Opening::PageList => self.list_by_pages(shared).await?,
+            Opening::StreamList => match self.list_by_stream(shared).await {
+                Err(error) if self.cursor.lock().handle_stream_list_failure(&error) => {
+                    self.list_by_pages(shared).await?
+                }
+                result => result?,
+            },
+        }
+        let Some(mark) = self.mark(shared) else { return Ok(()) };
+        // Readers settle the doubts that matter to them. This keeps the others from piling up.
+        let settle_doubts = async {
+            _ = shared.trust(self.kind_id, self.namespace.as_deref()).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            result = self.watch(shared, &mark) => result,
+            () = shared.until_unlisted(self.id) => Ok(()),
+            never = settle_doubts => never,
+        }
+    }
+
+    async fn verify(&self, shared: &Shared) -> Result<(), ApiError> {
+        let request = self.request().metadata_only_items().param("limit", "1").within(QUICK);
+        let page = fetch_page(shared, request).await?;
+        self.cursor.lock().handle_verified(Instant::now());
+        shared.feed(self.id, |store| store.check(&page.metadata.resource_version.as_str().into()));
+        Ok(())
+    }
+
+    async fn list_by_pages(&self, shared: &Shared) -> Result<(), ApiError> {
+        shared.feed(self.id, Store::begin_list);
+        let version = self.pages(shared, self.request(), |items| {
+            self.cursor.lock().handle_verified(Instant::now());
+            shared.feed(self.id, |store| items.into_iter().for_each(|object| store.listed(object)));
+        });
+        self.end_list(shared, version.await?);
+        Ok(())
+    }
+
+    async fn list_by_stream(&self, shared: &Shared) -> Result<(), ApiError> {
+        shared.feed(self.id, Store::begin_list);
+        let request =
+            self.watch_request().param("sendInitialEvents", "true").param("resourceVersionMatch", "NotOlderThan");
+        let mut events = Events::new(shared.api.open(request).await?);
+        loop {
+            let event = timeout(QUICK, events.next()).await.map_err(|_| ApiError::Silent(QUICK))??;
+            let Event { kind, object } = event.ok_or(ApiError::Broken("the list ended early".into()))?;
+            self.cursor.lock().handle_verified(Instant::now());
+            match kind {
+                EventKind::Added => shared.feed(self.id, |store| store.listed(object)),
+                EventKind::Bookmark if object.metadata().annotations.contains_key("k8s.io/initial-events-end") => {
+                    self.end_list(shared, object.version.clone());
+                    return Ok(());
+                }
+                // The server ignored the option and sent an ordinary watch, whose list has no end.
+                _ => return Err(ApiError::Silent(QUICK)),
+            }
+        }
+    }
+
+    fn end_list(&self, shared: &Shared, version: Version) {
+        self.cursor.lock().handle_listed();
+        shared.feed(self.id, |store| store.end_list(version));
+    }
+
+    async fn watch(&self, shared: &Shared, from: &Version) -> Result<(), ApiError> {
+        let length = self.cursor.lock().watch_length();
+        let request = self.watch_request().param("resourceVersion", from.as_str());
+        let body = shared.api.open(request.param("timeoutSeconds", &length.as_secs().to_string())).await?;
+        self.cursor.lock().handle_watching(Instant::now());
+        shared.announce_progress();
+
+        let mut events = Events::new(body);
+        let follow = async {
+            while let Some(Event { kind, object }) = events.next().await? {
+                shared.feed(self.id, |store| match kind {
+                    EventKind::Bookmark => store.bookmark(object.version.clone()),
+                    _ => store.watched(object, kind == EventKind::Deleted),
+                });
+            }
+            Ok(())
+        };
+        timeout(length + OVERDUE, follow).await.map_err(|_| ApiError::Silent(length + OVERDUE))?
+    }
+
+    /// Whether the store holds just what the server does, and the watch has delivered all of it. This only looks: a
+    /// store that has missed something stays behind.
+    pub(crate) async fn is_level(&self, shared: &Shared) -> bool {
+        let mut listed = Vec::new();
+        let request = self.request().metadata_only_items();
+        let complete = self.pages(shared, request, |items| listed.extend(items)).await.is_ok();
+        let settled = shared.trust(self.kind_id, self.namespace.as_deref()).await.is_ok();
+        let engine = shared.engine();
+        let store = engine.cache().store(self.id);
+        let held = |listed: &Arc<Object>| store.get(&listed.key).is_some_and(|held| held.version == listed.version);
+        complete
+            && settled
+            && store.is_level()
+            && store.objects(None).count() == listed.len()
+            && listed.iter().all(held)
+    }
+
+    async fn pages(
+        &self,
+        shared: &Shared,
+        request: Request,
+        mut take: impl FnMut(Vec<Arc<Object>>),
+    ) -> Result<Version, ApiError> {
+        let first = request.param("limit", PAGE_SIZE);
+        let mut request = first.clone();
+        loop {
+            let Page { metadata, items } = fetch_page(shared, request).await?;
+            take(items.unwrap_or_default());
+            if metadata.r#continue.is_empty() {
+                return Ok(metadata.resource_version.as_str().into());
+            }
+            request = first.clone().param("continue", &metadata.r#continue);
+        }
+    }
+
+    fn request(&self) -> Request {
+        Request::list(&self.kind, self.namespace.as_deref())
+    }
+
+    fn watch_request(&self) -> Request {
+        self.request().param("watch", "true").param("allowWatchBookmarks", "true").within(QUICK)
+    }
+
+    fn mark(&self, shared: &Shared) -> Option<Version> {
+        shared.engine().cache().store(self.id).mark().cloned()
+    }
+}
+
+async fn fetch_page(shared: &Shared, request: Request) -> Result<Page, ApiError> {
+    serde_json::from_slice(&shared.api.fetch_now(request).await?).map_err(ApiError::broken)
+}
+
+impl fmt::Display for Watcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.kind, self.kind.resource.api_version)?;
+        self.namespace.iter().try_for_each(|namespace| write!(f, " in {namespace}"))
+    }
+}

@@ -1,0 +1,6 @@
+//! The framework against a real API server. One binary, so that the tests share a control plane.
+
+#![allow(clippy::unwrap_used)]
+
+mod basics;
+mod support;

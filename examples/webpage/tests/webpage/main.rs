@@ -1,0 +1,6 @@
+//! The `webpage` program as a real process, against a real API server.
+
+#![allow(clippy::unwrap_used)]
+
+mod commands;
+mod support;
