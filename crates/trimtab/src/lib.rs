@@ -32,6 +32,7 @@ mod context;
 mod controller;
 mod engine;
 mod error;
+pub mod external;
 mod format;
 mod interest;
 mod json;
@@ -43,6 +44,7 @@ mod pass;
 mod queue;
 mod shared;
 mod watch;
+pub mod workflow;
 
 pub use self::{
     apply::Desired,

@@ -1,5 +1,7 @@
 //! Cache, interests and queues joined: everything that decides who runs when, with no I/O and no clock.
 
+#[cfg(test)]
+mod model;
 mod primary;
 
 use std::{

@@ -3,4 +3,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod basics;
+mod consistency;
+mod dependents;
+mod operations;
 mod support;
+mod workflows;

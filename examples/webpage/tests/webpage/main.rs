@@ -3,4 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod commands;
+mod consistency;
+mod dependents;
+mod operations;
 mod support;

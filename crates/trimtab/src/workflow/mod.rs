@@ -1,0 +1,1 @@
+//! Steps that depend on one another.

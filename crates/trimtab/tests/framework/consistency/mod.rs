@@ -1,0 +1,1 @@
+//! No lost change, no wasted pass, and reads that see writes.

@@ -1,0 +1,1 @@
+//! No wasted write, and nothing destroyed by accident.

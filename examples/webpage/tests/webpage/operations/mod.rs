@@ -1,0 +1,1 @@
+//! Probes, election, shutdown, overload and what the operator reports.
