@@ -217,7 +217,7 @@ impl Walk {
         for (asked, place) in asked.iter().zip(&places) {
             match place.map(|at| &owned[at]) {
                 Some(Item { id, fields, value }) => {
-                    self.at(format_args!("{id}"), |w| w.value(asked, Some(fields), value))
+                    self.at(format_args!("{id}"), |w| w.value(asked, Some(fields), value));
                 }
                 None => self.at(format_args!("{}", list.id(asked)), |w| w.found(Gap::Unowned, asked, &Value::Null)),
             }

@@ -93,7 +93,7 @@ impl Watcher {
             Opening::PageList => self.list_by_pages(shared).await?,
             Opening::StreamList => match self.list_by_stream(shared).await {
                 Err(error) if self.cursor.lock().handle_stream_list_failure(&error) => {
-                    self.list_by_pages(shared).await?
+                    self.list_by_pages(shared).await?;
                 }
                 result => result?,
             },
