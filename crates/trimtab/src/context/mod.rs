@@ -35,7 +35,7 @@ use crate::{
 /// Reads come from the cache and reflect every write that has returned anywhere in the process. The context records
 /// what the pass looks at, and the primary runs again when any of that changes.
 pub struct Context<K> {
-    pass: Arc<Pass>,
+    pub(crate) pass: Arc<Pass>,
     marker: PhantomData<fn() -> K>,
 }
 
@@ -114,34 +114,34 @@ impl fmt::Display for RustType {
 }
 
 /// An object that the user hands over, with its type erased.
-struct Given {
+pub(crate) struct Given {
     rust_type: RustType,
-    body: Value,
+    pub(crate) body: Value,
 }
 
 impl Given {
-    fn of<T: KubeObject>(object: &T) -> Result<Self> {
+    pub(crate) fn of<T: KubeObject>(object: &T) -> Result<Self> {
         Ok(Self { rust_type: RustType::of::<T>(), body: serde_json::to_value(object)? })
     }
 
-    fn metadata(&self, field: &str) -> Option<&str> {
+    pub(crate) fn metadata(&self, field: &str) -> Option<&str> {
         self.body["metadata"][field].as_str().filter(|text| !text.is_empty())
     }
 }
 
 impl Pass {
-    fn locate(&self, rust_type: RustType, name: &Name, access: Access) -> Result<(&Declared, Address)> {
+    pub(crate) fn locate(&self, rust_type: RustType, name: &Name, access: Access) -> Result<(&Declared, Address)> {
         let kind = name.kind.as_ref().map(|kind| (&*kind.api_version, &*kind.kind));
         let declared = self.plan.find(&Wanted { rust_type, kind, access })?;
         Ok((declared, self.address_of(declared, name.namespace.as_deref(), &name.name)?))
     }
 
-    fn declaration_of(&self, given: &Given, access: Access) -> Result<&Declared> {
+    pub(crate) fn declaration_of(&self, given: &Given, access: Access) -> Result<&Declared> {
         let kind = given.body["apiVersion"].as_str().zip(given.body["kind"].as_str());
         self.plan.find(&Wanted { rust_type: given.rust_type, kind, access })
     }
 
-    fn address_of(&self, declared: &Declared, namespace: Option<&str>, name: &str) -> Result<Address> {
+    pub(crate) fn address_of(&self, declared: &Declared, namespace: Option<&str>, name: &str) -> Result<Address> {
         let kind = &declared.kind;
         let namespace = match namespace.or(self.address.key.namespace()) {
             _ if !kind.namespaced => None,
