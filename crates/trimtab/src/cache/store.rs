@@ -32,6 +32,7 @@ pub(crate) struct Ticket {
 }
 
 /// What a request found out about its object.
+#[derive(Debug)]
 pub(crate) enum Reply {
     /// The object as the server stored it.
     Object(Arc<Object>),

@@ -1,0 +1,130 @@
+//! The list-and-watch loop of one kind, as `Watcher` runs it.
+
+use futures::future::{Either, select};
+
+use super::{cases::Case, client::Failed, server::Server, world::Handle};
+use crate::{cache::Store, kind::KindId};
+
+pub(super) struct Watcher {
+    pub(super) world: Handle,
+    pub(super) kind: KindId,
+}
+
+impl Watcher {
+    pub(super) async fn run(self) {
+        let mut needs_list = true;
+        loop {
+            needs_list = self.round(needs_list).await.is_err();
+            self.world.pause().await;
+        }
+    }
+
+    /// An error stands for any end that calls for a list: an expired version, or a server that cannot be reached.
+    async fn round(&self, needs_list: bool) -> Result<(), Failed> {
+        if needs_list || self.mark().is_none() {
+            self.list().await?;
+        } else {
+            self.verify()?;
+        }
+        let Some(mark) = self.mark() else { return Ok(()) };
+        let settle_doubts = async {
+            _ = self.world.trust(self.kind).await;
+            std::future::pending().await
+        };
+        let (Either::Left((result, _)) | Either::Right((result, _))) =
+            select(Box::pin(self.watch(mark)), Box::pin(settle_doubts)).await;
+        result
+    }
+
+    fn mark(&self) -> Option<u32> {
+        self.world.get().store(self.kind).mark().map(Server::read)
+    }
+
+    fn verify(&self) -> Result<(), Failed> {
+        let world = &mut *self.world.get();
+        let (version, link) = (world.server.version(), world.links[self.kind.0]);
+        let restored = link.era != world.server.era;
+        // A restore that leaves no trace in the versions is noticed only by the outage that comes with it.
+        if restored && !(world.server.ordered && version < link.delivered) {
+            return Err(Failed);
+        }
+        let present = world.server.spell(version);
+        trace!(world, "watch {}: the server is at {present:?}", self.kind.0);
+        world.feed(self.kind, |store| store.check(&present));
+        world.tally.reach_if(restored, Case::RestoreFoundByCheck);
+        Ok(())
+    }
+
+    async fn list(&self) -> Result<(), Failed> {
+        let kind = self.kind;
+        let era = self.world.with(|world| {
+            trace!(world, "watch {}: a list begins", kind.0);
+            world.links[kind.0].listing = true;
+            world.feed(kind, Store::begin_list);
+            world.server.era
+        });
+        self.next_page(era).await?;
+        let (items, version) = self.world.with(|world| {
+            trace!(world, "server: list at {:?}", world.server.spell(world.server.version()));
+            (world.server.list(kind), world.server.version())
+        });
+        for item in items {
+            self.next_page(era).await?;
+            trace!(self.world.get(), "watch {}: listed {item:?}", kind.0);
+            self.world.get().feed(kind, |store| store.listed(item));
+        }
+        self.next_page(era).await?;
+
+        let world = &mut *self.world.get();
+        trace!(world, "watch {}: the list ends", kind.0);
+        let (held, end) = (world.store(kind).objects(None).count(), world.server.spell(version));
+        world.feed(kind, |store| store.end_list(end));
+        let shrank = world.store(kind).objects(None).count() < held;
+        world.tally.reach_if(shrank, Case::DeletionFoundByList);
+        let link = &mut world.links[kind.0];
+        (link.era, link.listing, link.delivered) = (era, false, version);
+        link.lists_ended += 1;
+        Ok(())
+    }
+
+    async fn next_page(&self, era: u32) -> Result<(), Failed> {
+        self.world.pause().await;
+        let world = &mut *self.world.get();
+        let failed = world.fault() || world.server.era != era;
+        world.tally.reach_if(failed, Case::ListFailedMidway);
+        if failed { Err(Failed) } else { Ok(()) }
+    }
+
+    async fn watch(&self, mut from: u32) -> Result<(), Failed> {
+        let kind = self.kind;
+        loop {
+            let next = self.world.until(|world| {
+                let link = world.links[kind.0];
+                let over = link.timed_out || link.era != world.server.era || world.store(kind).mark().is_none();
+                if over { Some(None) } else { world.server.event_after(from, kind).cloned().map(Some) }
+            });
+            let Some(event) = next.await else {
+                let world = &mut *self.world.get();
+                world.links[kind.0].timed_out = false;
+                // The server sends a bookmark just before it ends a watch.
+                if world.links[kind.0].era == world.server.era && world.server.event_after(from, kind).is_none() {
+                    world.links[kind.0].delivered = world.server.version();
+                    let version = world.server.spell(world.server.version());
+                    trace!(world, "watch {}: bookmark at {version:?}", kind.0);
+                    world.feed(kind, |store| store.bookmark(version));
+                    world.tally.reach(Case::Bookmark);
+                }
+                return if world.faults > 0 && world.rng.bool() { Err(Failed) } else { Ok(()) };
+            };
+            self.world.pause().await;
+
+            let world = &mut *self.world.get();
+            if world.fault() {
+                return Err(Failed);
+            }
+            trace!(world, "watch {}: {} {:?}", kind.0, if event.deleted { "deleted" } else { "stored" }, event.object);
+            (from, world.links[kind.0].delivered) = (event.version, event.version);
+            world.feed(kind, |store| store.watched(event.object, event.deleted));
+        }
+    }
+}
