@@ -59,6 +59,16 @@ struct Lead {
     /// Whether the list in progress holds the deleted object, in which case the watch will report its deletion.
     listed: bool,
     since: Moment,
+    /// When a response gave `version`. For a deleted object that is before `since`, or never.
+    learnt: Moment,
+}
+
+impl Lead {
+    /// Whether the lead is later than `version`, which comes from the list that `began` then. What was known before a
+    /// list never is, though after a restore its version may say so.
+    fn outranks(&self, version: &Version, began: Moment) -> bool {
+        self.learnt > began && self.version > *version
+    }
 }
 
 /// The versions that the watch has shown of a key with requests in flight. Only unordered versions need this.
@@ -128,7 +138,7 @@ impl Store {
         // A consistent list outranks every response from before it began, whatever the versions say.
         if let Some(lead) = self.leads.get_mut(&object.key).filter(|lead| lead.since > self.list_began) {
             lead.listed = lead.gone.as_ref() == Some(&object.uid);
-            if lead.listed || object.version < lead.version {
+            if lead.listed || lead.outranks(&object.version, self.list_began) {
                 return;
             }
         }
@@ -138,12 +148,12 @@ impl Store {
 
     /// Ends the list at `version`. If the store has no [`mark`](Self::mark) afterwards, it needs another.
     pub(crate) fn end_list(&mut self, version: Version) {
-        self.check(&version);
+        self.check(self.mark.clone(), &version);
         if !std::mem::take(&mut self.listing) {
             return;
         }
         let began = self.list_began;
-        self.leads.retain(|_, lead| lead.since > began && (lead.listed || lead.version > version));
+        self.leads.retain(|_, lead| lead.since > began && (lead.listed || lead.outranks(&version, began)));
         self.doubts.retain(|_, since| *since > began);
         let unlisted = self.entries.iter().filter(|(key, entry)| entry.listed < began && !self.leads.contains_key(key));
         for key in unlisted.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
@@ -153,9 +163,15 @@ impl Store {
         self.list_ended = self.tick();
     }
 
-    /// Compares the server's present version with the mark that the watch had before asking for it.
-    pub(crate) fn check(&mut self, present: &Version) {
-        if self.mark.as_ref().is_some_and(|mark| present < mark) {
+    /// The latest version that the watch or a response has shown.
+    pub(crate) fn newest(&self) -> Option<Version> {
+        let versions = self.mark.iter().chain(self.leads.values().map(|lead| &lead.version));
+        versions.reduce(|newest, version| if version > newest { version } else { newest }).cloned()
+    }
+
+    /// Compares the server's present version with the [`newest`](Self::newest) that was `known` before asking for it.
+    pub(crate) fn check(&mut self, known: Option<Version>, present: &Version) {
+        if known.is_some_and(|known| *present < known) {
             self.rewind();
         }
     }
@@ -264,7 +280,8 @@ impl Store {
     }
 
     fn lead_with(&mut self, object: Arc<Object>) {
-        let lead = Lead { version: object.version.clone(), gone: None, listed: false, since: self.tick() };
+        let now = self.tick();
+        let lead = Lead { version: object.version.clone(), gone: None, listed: false, since: now, learnt: now };
         self.leads.insert(object.key.clone(), lead);
         let listed = self.entries.get(&object.key).filter(|e| e.object.uid == object.uid).map_or(0, |e| e.listed);
         self.set(Entry { object, listed });
@@ -274,7 +291,8 @@ impl Store {
     fn bury(&mut self, key: &Key, uid: &Arc<str>) -> bool {
         let Some(entry) = self.entries.get(key).filter(|entry| entry.object.uid == *uid) else { return true };
         let (version, listed) = (entry.object.version.clone(), entry.listed >= self.list_began);
-        let lead = Lead { version, gone: Some(uid.clone()), listed, since: self.tick() };
+        let learnt = self.leads.get(key).map_or(0, |lead| lead.learnt);
+        let lead = Lead { version, gone: Some(uid.clone()), listed, since: self.tick(), learnt };
         self.leads.insert(key.clone(), lead);
         self.remove(key);
         true
@@ -314,5 +332,63 @@ impl Store {
     fn tick(&mut self) -> Moment {
         self.clock += 1;
         self.clock
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn object(uid: &str, version: &str) -> Arc<Object> {
+        Object::from_value(&json!({"metadata": {"name": "a", "uid": uid, "resourceVersion": version}}))
+    }
+
+    fn answer(store: &mut Store, reply: Reply) {
+        let ticket = store.begin_request(&Key::new(None, "a"));
+        store.end_request(ticket, reply);
+    }
+
+    fn uids(store: &Store) -> Vec<&str> {
+        store.objects(None).map(|object| &*object.uid).collect()
+    }
+
+    /// The watch is at 10, and a response has shown an object at 20 that the restore will undo.
+    fn ahead_of_its_watch() -> Store {
+        let mut store = Store::default();
+        store.begin_list();
+        store.end_list("10".into());
+        answer(&mut store, Reply::Object(object("undone", "20")));
+        store
+    }
+
+    #[test]
+    fn a_check_notices_a_restore_that_undid_only_a_response() {
+        let mut store = ahead_of_its_watch();
+        store.check(store.newest(), &"20".into());
+        assert!(store.mark().is_some());
+        store.check(store.newest(), &"15".into());
+        assert_eq!(store.mark(), None);
+    }
+
+    #[test]
+    fn an_object_that_a_restore_undid_does_not_hide_a_successor_from_the_watch() {
+        let mut store = ahead_of_its_watch();
+        store.begin_list();
+        answer(&mut store, Reply::Absent);
+        store.end_list("15".into());
+        store.watched(object("successor", "16"), false);
+        assert_eq!(uids(&store), ["successor"]);
+    }
+
+    #[test]
+    fn an_object_that_a_restore_undid_does_not_hide_a_successor_from_the_list() {
+        let mut store = ahead_of_its_watch();
+        store.begin_list();
+        answer(&mut store, Reply::Absent);
+        store.listed(object("successor", "16"));
+        store.end_list("16".into());
+        assert_eq!(uids(&store), ["successor"]);
     }
 }

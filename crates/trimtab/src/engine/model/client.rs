@@ -20,6 +20,12 @@ const MAX_REFRESHES: usize = 5;
 pub(super) struct Failed;
 
 impl Handle {
+    /// One way across the network, on a connection made in `era`.
+    pub(super) async fn travel(&self, era: u32) -> Result<(), Failed> {
+        self.pause().await;
+        if self.with(|world| world.fault() || world.server.era != era) { Err(Failed) } else { Ok(()) }
+    }
+
     pub(super) async fn current(&self, name: Name) -> Result<Option<Arc<Object>>, Failed> {
         let key = self.get().address(name).key;
         for _ in 0..MAX_REFRESHES {
@@ -79,7 +85,7 @@ impl<'a> Flight<'a> {
     }
 
     pub(super) async fn fetch(&mut self) -> Result<Answer, Failed> {
-        self.travel().await?;
+        self.world.travel(self.era).await?;
         let answer = self.world.with(|world| {
             let Some(write) = self.unserved.take() else {
                 trace!(world, "server: get of {:?}: {:?}", self.name, world.server.get(self.name));
@@ -89,13 +95,8 @@ impl<'a> Flight<'a> {
             self.place = matches!(answer, Answer::Object(_) | Answer::Deleted).then(|| world.server.latest(self.name));
             answer
         });
-        self.travel().await.inspect_err(|_| self.world.get().tally.reach(Case::ResponseLost))?;
+        self.world.travel(self.era).await.inspect_err(|_| self.world.get().tally.reach(Case::ResponseLost))?;
         Ok(answer)
-    }
-
-    async fn travel(&self) -> Result<(), Failed> {
-        self.world.pause().await;
-        if self.world.with(|world| world.fault() || world.server.era != self.era) { Err(Failed) } else { Ok(()) }
     }
 
     /// The server turns the write down without looking at its object.

@@ -2,7 +2,7 @@
 
 use futures::future::{Either, select};
 
-use super::{cases::Case, client::Failed, server::Server, world::Handle};
+use super::{cases::Case, client::Failed, server::Server, state::Name, world::Handle};
 use crate::{cache::Store, kind::KindId};
 
 pub(super) struct Watcher {
@@ -24,7 +24,7 @@ impl Watcher {
         if needs_list || self.mark().is_none() {
             self.list().await?;
         } else {
-            self.verify()?;
+            self.verify().await?;
         }
         let Some(mark) = self.mark() else { return Ok(()) };
         let settle_doubts = async {
@@ -40,17 +40,27 @@ impl Watcher {
         self.world.get().store(self.kind).mark().map(Server::read)
     }
 
-    fn verify(&self) -> Result<(), Failed> {
-        let world = &mut *self.world.get();
-        let (version, link) = (world.server.version(), world.links[self.kind.0]);
-        let restored = link.era != world.server.era;
+    async fn verify(&self) -> Result<(), Failed> {
+        let kind = self.kind;
+        let (known, shown, era) = self.world.with(|world| {
+            let in_view = Name::all_of(kind).iter().filter_map(|name| Some(world.freshness.view(*name)?.version));
+            (world.store(kind).newest(), in_view.fold(world.links[kind.0].delivered, u32::max), world.server.era)
+        });
+        self.world.travel(era).await?;
+        let (version, restored) = self.world.with(|world| (world.server.version(), world.links[kind.0].era != era));
         // A restore that leaves no trace in the versions is noticed only by the outage that comes with it.
-        if restored && !(world.server.ordered && version < link.delivered) {
+        if restored && !(self.world.get().server.ordered && version < shown) {
             return Err(Failed);
         }
-        let present = world.server.spell(version);
-        trace!(world, "watch {}: the server is at {present:?}", self.kind.0);
-        world.feed(self.kind, |store| store.check(&present));
+        self.world.travel(era).await?;
+
+        let world = &mut *self.world.get();
+        let (present, was_listed) = (world.server.spell(version), world.store(kind).mark().is_some());
+        trace!(world, "watch {}: the server is at {present:?}", kind.0);
+        world.feed(kind, |store| store.check(known, &present));
+        let rewound = world.store(kind).mark().is_none();
+        assert!(rewound || !restored, "stale view: the check missed a restore");
+        assert!(restored || rewound != was_listed, "wasted list: the check saw a restore where there was none");
         world.tally.reach_if(restored, Case::RestoreFoundByCheck);
         Ok(())
     }
@@ -63,17 +73,17 @@ impl Watcher {
             world.feed(kind, Store::begin_list);
             world.server.era
         });
-        self.next_page(era).await?;
+        self.world.travel(era).await?;
         let (items, version) = self.world.with(|world| {
             trace!(world, "server: list at {:?}", world.server.spell(world.server.version()));
             (world.server.list(kind), world.server.version())
         });
         for item in items {
-            self.next_page(era).await?;
+            self.world.travel(era).await.inspect_err(|_| self.world.get().tally.reach(Case::ListFailedMidway))?;
             trace!(self.world.get(), "watch {}: listed {item:?}", kind.0);
             self.world.get().feed(kind, |store| store.listed(item));
         }
-        self.next_page(era).await?;
+        self.world.travel(era).await?;
 
         let world = &mut *self.world.get();
         trace!(world, "watch {}: the list ends", kind.0);
@@ -85,14 +95,6 @@ impl Watcher {
         (link.era, link.listing, link.delivered) = (era, false, version);
         link.lists_ended += 1;
         Ok(())
-    }
-
-    async fn next_page(&self, era: u32) -> Result<(), Failed> {
-        self.world.pause().await;
-        let world = &mut *self.world.get();
-        let failed = world.fault() || world.server.era != era;
-        world.tally.reach_if(failed, Case::ListFailedMidway);
-        if failed { Err(Failed) } else { Ok(()) }
     }
 
     async fn watch(&self, mut from: u32) -> Result<(), Failed> {
