@@ -48,6 +48,7 @@ cases! {
     WokenBySet,
     WokenByEarlierInterest,
     WokenByAnotherPass,
+    WokenToBeSafe,
     SleptThroughOwnWrite,
     SleptThroughUnreadChange,
 }

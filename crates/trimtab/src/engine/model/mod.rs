@@ -1,8 +1,19 @@
 //! The engine against a model of the API server, in every order of events that a seed can find.
 //!
-//! The engine, its cache and its interests are the real ones. [`client`], [`watch`] and [`pass`] drive them as the
-//! operator does, with a pause wherever that awaits or lets go of the lock. [`schedule`] decides who goes on next.
-//! [`freshness`] and [`wakes`] judge the result by the server's history alone.
+//! The engine, with its cache, interests and queues, is the real one. [`client`], [`watch`] and [`pass`] drive it as
+//! the operator does, with a pause wherever that awaits or lets go of the lock. [`schedule`] decides who goes on next.
+//! The oracles never consult a lens: they judge by the [`server`]'s history, and a failure starts with one of these:
+//!
+//! | Failure | What must hold | Where |
+//! |---|---|---|
+//! | lost change | Once all is quiet, each primary's last pass saw the final state | [`wakes`] |
+//! | wasted pass | Each pass follows a change that the last one could see and did not make, or its timer | [`wakes`] |
+//! | stale read | No read is older than a write that has returned, with or without an answer | [`freshness`] |
+//! | backward view, stale view | The cache moves only forwards, and ends where the server is | [`freshness`] |
+//! | leak | Nothing is remembered after the last delete | [`schedule`] |
+//!
+//! From a restore until the next lists have ended, the cache cannot know that its view is void. Reads and extra passes
+//! are not judged in that time, but the final state is.
 //!
 //! `TRIMTAB_MODEL_SCHEDULES` sets how many schedules run, and `TRIMTAB_MODEL_SEED` the first seed.
 
@@ -32,7 +43,7 @@ use std::panic::catch_unwind;
 use self::cases::Tally;
 
 /// Enough to reach every case many times over.
-const SCHEDULES: u64 = 2_000;
+const SCHEDULES: u64 = 4_000;
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())

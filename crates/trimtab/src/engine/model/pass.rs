@@ -20,6 +20,25 @@ use crate::{
 
 const MAX_ATTEMPTS: usize = 3;
 
+/// What a reconciler asks of its context.
+#[derive(Clone, Copy)]
+enum Call {
+    Write,
+    /// A get that bypasses the cache, as when ownership is confirmed.
+    Fetch,
+    List,
+    Read(Gaze),
+}
+
+impl Call {
+    fn any(world: &mut World) -> Self {
+        let may_write = u32::from(world.writes_left > 0);
+        let gaze = world.pick([Gaze::Whole, Gaze::Whole, Gaze::Phase, Gaze::Existence]);
+        let odds = [(9 * may_write, Self::Write), (may_write, Self::Fetch), (3, Self::List), (7, Self::Read(gaze))];
+        world.pick_by_weight(&odds)
+    }
+}
+
 pub(super) struct Pass {
     world: Handle,
     number: PassId,
@@ -47,7 +66,11 @@ impl Pass {
             "misplaced memory: it must live as its UID does"
         );
         world.tally.reach_if(last.uid != uid && last.uid != 0, Case::PrimaryReplaced);
-        *last = if memory { last.next(&world.server, &world.freshness, &mut world.tally) } else { Record::default() };
+        *last = if memory {
+            last.next(&cause, &world.server, &world.freshness, &mut world.tally)
+        } else {
+            Record::default()
+        };
         (last.pass, last.uid, last.running, last.unsure) = (number, uid, true, world.freshness.is_recovering());
 
         let ending = Cell::new(Ending { complete: false, next: Next::Retry { at_least: Duration::ZERO } });
@@ -58,33 +81,33 @@ impl Pass {
 
     pub(super) async fn run(self) {
         if self.work().await.is_ok() {
-            let (complete, again) = self.world.with(|world| (world.rng.u8(..3) > 0, world.fault()));
-            self.ending
-                .set(Ending { complete, next: if again { Next::After(Duration::from_secs(1)) } else { Next::Never } });
+            let (waits, again) = self.world.with(|world| (world.one_in(3), world.fault()));
+            let next = if again { Next::After(Duration::from_secs(1)) } else { Next::Never };
+            self.ending.set(Ending { complete: !waits, next });
         }
         self.world.pause().await;
     }
 
     async fn work(&self) -> Result<(), Failed> {
         self.world.current(self.page).await?;
-        if self.world.with(|world| world.rng.u8(..12) == 0 && world.writes_left > 0) {
+        if self.world.with(|world| world.one_in(12) && world.writes_left > 0) {
             self.update(self.page, Some(Edit::Finalizer(true))).await?;
         }
         if self.world.with(|world| world.engine.look_afresh(self.id).map(|_| self.saw_primary(world))).is_none() {
             return Ok(());
         }
-        if self.world.get().rng.u8(..4) > 0 { self.reconcile().await } else { self.reconcile_twice_at_once().await }
+        if self.world.get().one_in(4) { self.reconcile_twice_at_once().await } else { self.reconcile().await }
     }
 
     async fn reconcile(&self) -> Result<(), Failed> {
         let calls = self.world.get().rng.u8(..4);
         for _ in 0..calls {
-            let (name, roll, may_write) = self.world.with(|w| (w.any_name(), w.rng.usize(..20), w.writes_left > 0));
-            match roll {
-                0..9 if may_write => self.update(name, None).await?,
-                9 if may_write => self.world.refresh(name).await?,
-                _ if roll % 3 == 0 => self.list().await?,
-                _ => self.read(name, [Gaze::Whole, Gaze::Phase, Gaze::Whole, Gaze::Existence][roll % 4]).await?,
+            let (name, call) = self.world.with(|world| (world.any_name(), Call::any(world)));
+            match call {
+                Call::Write => self.update(name, None).await?,
+                Call::Fetch => self.world.refresh(name).await?,
+                Call::List => self.list().await?,
+                Call::Read(gaze) => self.read(name, gaze).await?,
             }
         }
         Ok(())
@@ -106,6 +129,7 @@ impl Pass {
         .await
     }
 
+    /// Lets other threads run, but not the pass's other strand.
     async fn preempt(&self) {
         self.preempted.set(true);
         self.world.pause().await;
@@ -137,9 +161,9 @@ impl Pass {
 
     async fn list(&self) -> Result<(), Failed> {
         let (set, depth, floor) = self.world.with(|world| {
-            let sets = [Set::Pages, Set::ThingsAtHome, Set::Labelled, Set::Targeting(Name::P)];
-            let depth = if world.rng.u8(..4) == 0 { Depth::Membership } else { Depth::Members };
-            (sets[world.rng.usize(..sets.len())], depth, world.freshness.floor())
+            let set = world.pick([Set::Pages, Set::ThingsAtHome, Set::Labelled, Set::Targeting(Name::P)]);
+            let depth = if world.one_in(4) { Depth::Membership } else { Depth::Members };
+            (set, depth, world.freshness.floor())
         });
         self.world.trust(set.kind()).await?;
         self.preempt().await;
@@ -262,7 +286,7 @@ impl Drop for Pass {
         trace!(world, "pass {}: {ending:?}", self.number);
         world.engine.finish(self.id, ending, true, world.now);
         let record = &mut world.records[self.controller][self.page as usize];
-        record.owed |= ending.next != Next::Never;
+        record.timed = ending.next != Next::Never;
         record.finish(ending.complete, &world.freshness);
     }
 }

@@ -13,7 +13,6 @@ use super::{
     watch::Watcher,
     world::{Handle, World},
 };
-
 use crate::kind::KindId;
 
 const STORM_STEPS: std::ops::Range<u32> = 30..130;
@@ -28,14 +27,16 @@ struct Schedule {
     passes: Vec<Task>,
 }
 
-/// How often each thing happens, against the others. Each seed has its own, since a fault that needs a starved watch
-/// hides from a schedule that is fair to all.
-struct Odds {
-    pass: u32,
-    watch: u32,
-    stranger: u32,
-    mishap: u32,
-    restores: bool,
+/// One step of a storm.
+#[derive(Clone, Copy)]
+enum Move {
+    AdvancePass,
+    AdvanceWatch,
+    StrangerWrites,
+    CancelPass,
+    DeliverStray,
+    EndWatch,
+    Restore,
 }
 
 /// Panics if an oracle objects.
@@ -70,25 +71,17 @@ impl Schedule {
     }
 
     fn storm(&mut self) {
-        let (odds, steps) = self.world.with(|world| {
-            let mut pick = |choices: [u32; 4]| choices[world.rng.usize(..4)];
-            let (watch, stranger, mishap) = (pick([1, 4, 12, 30]), pick([0, 2, 4, 8]), pick([0, 1, 3, 6]));
-            let odds = Odds { pass: 30, watch, stranger, mishap, restores: world.rng.u8(..3) == 0 };
-            (world.faults, world.writes_left) = (2 * mishap as u8, world.rng.u32(2..12));
-            (odds, world.rng.u32(STORM_STEPS))
-        });
+        let (odds, steps) = self.world.with(|world| (forecast(world), world.rng.u32(STORM_STEPS)));
         for _ in 0..steps {
-            let mut roll = self.world.get().rng.u32(..odds.pass + odds.watch + odds.stranger + odds.mishap);
-            let mut falls_on = |weight| roll.checked_sub(weight).map(|rest| roll = rest).is_none();
-            if falls_on(odds.pass) {
-                self.advance_a_pass();
-            } else if falls_on(odds.watch) {
-                let watcher = self.world.get().rng.usize(..2);
-                poll(&mut self.watchers[watcher]);
-            } else if falls_on(odds.stranger) {
-                self.world.with(change_something);
-            } else {
-                self.mishap(odds.restores);
+            let (next, watch) = self.world.with(|world| (world.pick_by_weight(&odds), world.rng.usize(..2)));
+            match next {
+                Move::AdvancePass => self.advance_a_pass(),
+                Move::AdvanceWatch => _ = poll(&mut self.watchers[watch]),
+                Move::StrangerWrites => self.world.with(change_something),
+                Move::CancelPass => self.cancel_a_pass(),
+                Move::DeliverStray => self.world.with(deliver_a_stray),
+                Move::EndWatch => self.world.get().links[watch].timed_out = true,
+                Move::Restore => self.world.with(restore),
             }
             self.world.with(notice_recovery);
         }
@@ -117,16 +110,10 @@ impl Schedule {
         start.map(|start| self.passes.push(Box::pin(Pass::new(&self.world, start).run()))).is_some()
     }
 
-    fn mishap(&mut self, restores: bool) {
-        let roll = self.world.get().rng.usize(..8);
-        match roll {
-            0 | 1 if restores => self.world.with(restore),
-            2 if !self.passes.is_empty() => {
-                self.world.get().tally.reach(Case::Cancelled);
-                drop(self.passes.swap_remove(0));
-            }
-            3 | 4 => self.world.with(deliver_a_stray),
-            _ => self.world.get().links[roll % 2].timed_out = true,
+    fn cancel_a_pass(&mut self) {
+        if !self.passes.is_empty() {
+            drop(self.passes.swap_remove(0));
+            self.world.get().tally.reach(Case::Cancelled);
         }
     }
 
@@ -180,6 +167,22 @@ impl Schedule {
 /// Returns whether the task has ended.
 fn poll(task: &mut Task) -> bool {
     task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready()
+}
+
+/// Sets how rough the storm is, and gives the weight of each move. Each seed has its own, since a fault that needs a
+/// starved watch hides from a schedule that is fair to all.
+fn forecast(world: &mut World) -> [(u32, Move); 7] {
+    let mishaps = world.pick([0, 1, 3, 6]);
+    (world.faults, world.writes_left) = (2 * mishaps, world.rng.u32(2..12));
+    [
+        (240, Move::AdvancePass),
+        (world.pick([8, 32, 96, 240]), Move::AdvanceWatch),
+        (world.pick([0, 16, 32, 64]), Move::StrangerWrites),
+        (mishaps, Move::CancelPass),
+        (mishaps * 2, Move::DeliverStray),
+        (mishaps * 4, Move::EndWatch),
+        (mishaps * world.pick([0, 0, 2]), Move::Restore),
+    ]
 }
 
 fn change_something(world: &mut World) {

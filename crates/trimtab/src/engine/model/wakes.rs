@@ -7,7 +7,7 @@ use super::{
     server::{PassId, Server, Write},
     state::{Name, State},
 };
-use crate::interest::Depth;
+use crate::{interest::Depth, queue::Cause};
 
 /// One thing that a primary relies on.
 #[derive(Clone, Copy, Debug)]
@@ -28,9 +28,11 @@ pub(super) struct Record {
     pub(super) pass: PassId,
     pub(super) uid: u32,
     pub(super) running: bool,
-    /// Whether it asked for another pass, or the wake rule promises one whatever the view.
-    pub(super) owed: bool,
-    /// Whether it could not know that no other pass is needed.
+    /// Whether it failed, or asked for another pass.
+    pub(super) timed: bool,
+    /// Whether the wake rule promises another pass whatever the view.
+    owed: bool,
+    /// Whether it could not know that no other pass is needed: after a restore, or with writes in no known order.
     pub(super) unsure: bool,
     sights: Vec<Sight>,
     /// The sights of earlier passes, as the view had them when this one started.
@@ -43,15 +45,10 @@ pub(super) struct Record {
 
 impl Record {
     /// The record for the next pass of the same primary, which must have a reason to run.
-    pub(super) fn next(&self, server: &Server, view: &Freshness, tally: &mut Tally) -> Self {
-        let news = self.sights.iter().find_map(|sight| Some((sight, self.news(server, sight)?)));
-        match news.filter(|_| !self.owed) {
-            Some((sight, place)) => {
-                tally.reach(if sight.gaze.is_at_set() { Case::WokenBySet } else { Case::WokenByObject });
-                tally.reach_if(sight.inherited, Case::WokenByEarlierInterest);
-                tally.reach_if(server.history(sight.name)[place].author.is_some(), Case::WokenByAnotherPass);
-            }
-            None => assert!(self.owed || self.unsure, "wasted pass: all is as pass {} saw it", self.pass),
+    pub(super) fn next(&self, cause: &Cause, server: &Server, view: &Freshness, tally: &mut Tally) -> Self {
+        match cause {
+            Cause::Retry | Cause::Schedule => assert!(self.timed, "wasted pass: pass {} set no timer", self.pass),
+            Cause::Start | Cause::Change(_) => self.check_wake(server, tally),
         }
         let rebased = |&Sight { name, gaze, .. }: &Sight| Sight {
             name,
@@ -61,6 +58,19 @@ impl Record {
             inherited: true,
         };
         Self { earlier: self.sights.iter().map(rebased).collect(), ..Self::default() }
+    }
+
+    fn check_wake(&self, server: &Server, tally: &mut Tally) {
+        match self.sights.iter().find_map(|sight| Some((sight, self.news(server, sight)?))) {
+            Some((sight, place)) => {
+                tally.reach(if sight.gaze.is_at_set() { Case::WokenBySet } else { Case::WokenByObject });
+                tally.reach_if(sight.inherited, Case::WokenByEarlierInterest);
+                tally.reach_if(server.history(sight.name)[place].author.is_some(), Case::WokenByAnotherPass);
+            }
+            None if self.owed => {}
+            None if self.unsure => tally.reach(Case::WokenToBeSafe),
+            None => panic!("wasted pass: all is as pass {} saw it", self.pass),
+        }
     }
 
     /// The place of a change that `sight` can see, and that the pass neither saw nor knowingly made.
@@ -132,7 +142,7 @@ impl Record {
     pub(super) fn check_at_rest(&self, server: &Server, page: State, tally: &mut Tally) {
         let pass = self.pass;
         assert_eq!(self.uid, page.uid, "lost change: no pass has seen the primary {page:?}");
-        assert!(!self.owed, "lost change: nothing followed pass {pass}");
+        assert!(!self.owed && !self.timed, "lost change: nothing followed pass {pass}");
         for &Sight { name, gaze, shown, since, .. } in &self.sights {
             let present = gaze.shows(name, server.present(name).state);
             assert_eq!(shown, present, "lost change: pass {pass} relies on {gaze:?} of {name:?}");

@@ -66,7 +66,7 @@ pub(super) struct World {
 
     pub(super) rng: fastrand::Rng,
     /// Of a hundred chances for a fault, how many are taken.
-    pub(super) faults: u8,
+    pub(super) faults: u32,
     /// Passes write at random, so they would wake one another for ever if their writes did not run out.
     pub(super) writes_left: u32,
     /// The object that gets half of all reads and writes, so that they collide.
@@ -153,11 +153,30 @@ impl World {
     }
 
     pub(super) fn any_name(&mut self) -> Name {
-        if self.rng.bool() { self.contended } else { Name::ALL[self.rng.usize(..Name::ALL.len())] }
+        if self.rng.bool() { self.contended } else { self.pick(Name::ALL) }
+    }
+
+    pub(super) fn pick<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
+        choices[self.rng.usize(..N)]
+    }
+
+    /// One of `choices`, each as likely as its weight says.
+    pub(super) fn pick_by_weight<T: Copy>(&mut self, choices: &[(u32, T)]) -> T {
+        let roll = self.rng.u32(..choices.iter().map(|(weight, _)| weight).sum::<u32>());
+        let mut sum = 0;
+        let reaches_roll = |(weight, _): &&(u32, T)| {
+            sum += weight;
+            sum > roll
+        };
+        choices.iter().find(reaches_roll).unwrap().1
+    }
+
+    pub(super) fn one_in(&mut self, chances: u8) -> bool {
+        self.rng.u8(..chances) == 0
     }
 
     pub(super) fn fault(&mut self) -> bool {
-        self.rng.u8(..100) < self.faults
+        self.rng.u32(..100) < self.faults
     }
 }
 
@@ -180,7 +199,7 @@ impl Handle {
 
     /// Lets others go first: mostly for a turn or for none, now and then for very long.
     pub(super) async fn pause(&self) {
-        let mut turns = [0, 0, 0, 1, 1, 1, 2, 8][self.get().rng.usize(..8)];
+        let mut turns = self.get().pick([0, 0, 0, 1, 1, 1, 2, 8]);
         poll_fn(|_| {
             self.get().progressed = true;
             turns -= 1;
