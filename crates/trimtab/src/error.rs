@@ -1,6 +1,6 @@
 //! The one error type of a pass.
 
-use std::{borrow::Cow, fmt, time::Duration};
+use std::{any::Any, borrow::Cow, fmt, time::Duration};
 
 /// The result of a reconciler, and of every call on its [`Context`](crate::Context).
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -8,7 +8,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a pass ended early.
 ///
 /// `?` converts any standard error into one that is retried. The reason and the message appear in the primary's
-/// `Ready` condition, so they should not hold secrets or change from pass to pass.
+/// `Ready` condition and its Events, so they should not hold secrets or change from pass to pass.
 ///
 /// ```
 /// # use trimtab::Error;
@@ -103,6 +103,14 @@ pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
         }
     }
     line.lines().map(str::trim).collect::<Vec<_>>().join(" ")
+}
+
+/// Stands in for the message of a panic in code that has seen Secrets.
+pub(crate) const WITHHELD: &str = "its message is withheld, because it may quote a Secret";
+
+pub(crate) fn text_of(panic: &(dyn Any + Send)) -> &str {
+    let owned = || panic.downcast_ref::<String>().map(String::as_str);
+    panic.downcast_ref::<&str>().copied().or_else(owned).unwrap_or("no message")
 }
 
 /// Runs users' code where a panic must not take the caller down.

@@ -12,7 +12,17 @@ pub(crate) const REWRITES: &str = "trimtab.rs/rewrites";
 /// Annotation on a child: the earlier field managers whose fields have been taken over.
 pub(crate) const TOOK_OVER: &str = "trimtab.rs/took-over";
 
-/// How every field manager of ours begins. The cache keeps the field sets of no others.
+/// Annotation that a user puts on a primary: while it is `true`, no pass runs.
+pub(crate) const PAUSED: &str = "trimtab.rs/paused";
+
+/// The type and the reason of the condition that a paused primary has.
+pub(crate) const PAUSED_CONDITION: &str = "Paused";
+pub(crate) const PAUSED_REASON: &str = "PausedByAnnotation";
+
+/// The field manager of Leases and Events, which belong to no controller.
+pub(crate) const OWN_MANAGER: &str = "trimtab";
+
+/// How every field manager of a controller begins. The cache keeps the field sets of no others.
 pub(crate) const MANAGER_PREFIX: &str = "trimtab/";
 
 /// The field manager that applies a controller's children.
@@ -28,6 +38,16 @@ pub(crate) fn patch_manager(controller: &str) -> String {
 /// The finalizer that holds a primary while it has children which no owner reference can reach.
 pub(crate) fn children_finalizer(controller: &str) -> String {
     format!("trimtab.rs/{controller}")
+}
+
+/// The Lease whose holder may write. Two releases that disagreed on it would both write during a rollout.
+pub(crate) fn leader_lease(operator: &str) -> String {
+    format!("{operator}-leader")
+}
+
+/// A Lease's holder. The number sets a process apart from others on its host, and from its own earlier runs.
+pub(crate) fn lease_holder(host: &str, random: u64) -> String {
+    format!("{host}_{random:016x}")
 }
 
 /// A digest that is the same in every release: the first 128 bits of SHA-256, in hex.
@@ -49,6 +69,10 @@ mod tests {
         assert_eq!(child_manager("pages"), "trimtab/pages");
         assert_eq!(patch_manager("pages"), "trimtab/pages/patch");
         assert_eq!(children_finalizer("pages"), "trimtab.rs/pages");
+        assert_eq!([PAUSED, PAUSED_CONDITION, PAUSED_REASON], ["trimtab.rs/paused", "Paused", "PausedByAnnotation"]);
+        assert_eq!(OWN_MANAGER, "trimtab");
+        assert_eq!(leader_lease("webpage"), "webpage-leader");
+        assert_eq!(lease_holder("pod", 255), "pod_00000000000000ff");
         assert_eq!(digest(b"abc"), "ba7816bf8f01cfea414140de5dae2223");
     }
 }

@@ -15,6 +15,8 @@ pub(crate) enum ApiError {
     Silent(Duration),
     #[error("{0}")]
     Broken(String),
+    #[error("this replica is no longer the leader")]
+    Fenced,
 }
 
 /// How validation words a change that only a new object can take.
@@ -24,6 +26,15 @@ const IMMUTABLE: &[&str] =
 impl ApiError {
     pub(crate) fn broken(error: impl std::error::Error) -> Self {
         Self::Broken(crate::error::with_causes(&error))
+    }
+
+    /// The client wraps a failure of the connection in layers whose words say nothing.
+    pub(crate) fn transport(error: kube::Error) -> Self {
+        let is_wrapper = |layer: &dyn std::error::Error| {
+            ["ServiceError", "HyperError", "client error"].iter().any(|words| layer.to_string().starts_with(words))
+        };
+        let mut layers = std::iter::successors(Some(&error as &dyn std::error::Error), |layer| layer.source());
+        Self::broken(layers.find(|layer| !is_wrapper(*layer)).unwrap_or(&error))
     }
 
     pub(crate) fn refused(status: Status, header: Option<Duration>) -> Self {

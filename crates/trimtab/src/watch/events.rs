@@ -10,15 +10,15 @@ use serde::Deserialize;
 use crate::{api::ApiError, object::Object};
 
 #[derive(Deserialize)]
-pub(super) struct Event<T = Arc<Object>> {
+pub(crate) struct Event<T = Arc<Object>> {
     #[serde(rename = "type")]
-    pub(super) kind: EventKind,
-    pub(super) object: T,
+    pub(crate) kind: EventKind,
+    pub(crate) object: T,
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "UPPERCASE")]
-pub(super) enum EventKind {
+pub(crate) enum EventKind {
     Added,
     Modified,
     Deleted,
@@ -26,7 +26,7 @@ pub(super) enum EventKind {
     Error,
 }
 
-pub(super) struct Events {
+pub(crate) struct Events {
     body: Body,
     buffer: BytesMut,
     /// How much of the buffer is known to hold no newline, so that a long line is searched once.
@@ -34,12 +34,12 @@ pub(super) struct Events {
 }
 
 impl Events {
-    pub(super) fn new(body: Body) -> Self {
+    pub(crate) fn new(body: Body) -> Self {
         Self { body, buffer: BytesMut::new(), searched: 0 }
     }
 
     /// The next event, which is never an error event, or `None` at a clean end.
-    pub(super) async fn next(&mut self) -> Result<Option<Event>, ApiError> {
+    pub(crate) async fn next(&mut self) -> Result<Option<Event>, ApiError> {
         loop {
             if let Some(end) = memchr::memchr(b'\n', &self.buffer[self.searched..]) {
                 let line = self.buffer.split_to(std::mem::take(&mut self.searched) + end + 1);
@@ -48,7 +48,7 @@ impl Events {
                 return parse(&line).map(Some);
             }
             self.searched = self.buffer.len();
-            match self.body.frame().await.transpose().map_err(ApiError::broken)? {
+            match self.body.frame().await.transpose().map_err(ApiError::transport)? {
                 Some(frame) => self.buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data)),
                 None if self.buffer.is_empty() => return Ok(None),
                 None => return Err(ApiError::Broken("the watch ended inside an event".into())),
