@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod model;
+mod pace;
 mod primary;
 
 use std::{
@@ -12,7 +13,8 @@ use std::{
 use foldhash::HashMap;
 use slab::Slab;
 
-use self::primary::Primary;
+pub(crate) use self::pace::Load;
+use self::{pace::Pace, primary::Primary};
 use crate::{
     cache::{Cache, Change, IndexId, Members, Query, Store, Term, WatchId},
     interest::{Audience, Depth, Lens, PrimaryId, Reading, SetLens, Step},
@@ -43,6 +45,7 @@ struct Controller {
     queue: Queue,
     running: usize,
     synced: bool,
+    pace: Pace,
 }
 
 /// A pass that the caller must run, and then [`finish`](Engine::finish) whatever happens.
@@ -100,6 +103,7 @@ impl<M: Default> Engine<M> {
             queue: Queue::default(),
             running: 0,
             synced: false,
+            pace: Pace::default(),
         };
         let controllers = controllers.into_iter().map(controller).collect();
         Self { cache, controllers, primaries: Slab::new(), audience: Audience::default(), rng, passes: 0 }
@@ -142,11 +146,12 @@ impl<M: Default> Engine<M> {
 
         for id in self.audience.near(change) {
             let (primary, Some(interests)) = (&mut self.primaries[id], self.audience.of(id)) else { continue };
-            let queue = &mut self.controllers[primary.controller].queue;
+            let Controller { queue, pace, .. } = &mut self.controllers[primary.controller];
             match &mut primary.run {
                 Some(run) => run.note(interests, change),
-                None if queue.is_next_for_a_change(id) || !interests.see(change, old, new) => {}
-                None => queue.push(id, Cause::Change(change.address.clone())),
+                None if queue.is_next_for_a_change(id) => {}
+                None if interests.see(change, old, new) => queue.push(id, Cause::Change(change.address.clone())),
+                None => pace.wakeups_avoided += 1,
             }
         }
     }
@@ -185,16 +190,18 @@ impl<M: Default> Engine<M> {
 
     /// The next pass that is due and has a free worker.
     pub(crate) fn poll_pass(&mut self, now: Instant) -> Option<Start<M>> {
-        let Turn { primary: id, cause } = self.controllers.iter_mut().find_map(|controller| {
+        let Turn { primary: id, cause, waited } = self.controllers.iter_mut().find_map(|controller| {
             controller.queue.handle_time(now);
             let listed = |watch: &WatchId| self.cache.store(*watch).mark().is_some();
             controller.synced = controller.synced || controller.terms.watches.iter().all(listed);
-            (controller.synced && controller.running < controller.terms.workers).then(|| controller.queue.pop())?
+            let may_start = controller.synced && controller.running < controller.terms.workers;
+            may_start.then(|| controller.next_turn(&mut self.primaries, now))?
         })?;
         let object = self.look_afresh(id)?;
         let primary = &mut self.primaries[id];
         self.controllers[primary.controller].running += 1;
         self.passes += 1;
+        primary.run.get_or_insert_default().waited = waited;
         // Only a retry counts: changes that arrive during an outage must not use up the backoff.
         if cause == Cause::Retry {
             primary.retries = primary.retries.saturating_add(1);
@@ -247,6 +254,7 @@ impl<M: Default> Engine<M> {
 
     /// Records a running pass's own write. The response goes to the store separately, through [`feed`](Self::feed).
     pub(crate) fn wrote(&mut self, id: PrimaryId, step: &Step) {
+        self.controllers[self.primaries[id].controller].pace.wakeups_avoided += 1;
         if let Some(run) = &mut self.primaries[id].run {
             run.reading.wrote(&self.cache, step);
         }
@@ -275,7 +283,8 @@ impl<M: Default> Engine<M> {
             return;
         }
 
-        let Controller { terms, queue, .. } = &mut self.controllers[controller];
+        let Controller { terms, queue, pace, .. } = &mut self.controllers[controller];
+        queue.note_time(now);
         let (interests, outdated) = run.conclude(self.audience.remove(id), ending.complete, &self.cache);
         self.audience.insert(id, interests.without(&address, &terms.lens));
 
@@ -289,8 +298,9 @@ impl<M: Default> Engine<M> {
                 terms.backoff.delay(primary.retries.saturating_add(1), &mut self.rng).max(at_least),
             )),
         };
-        if !matches!(ending.next, Next::Retry { .. }) {
-            primary.retries = 0;
+        match ending.next {
+            Next::Retry { .. } => pace.retries += 1,
+            _ => primary.retries = 0,
         }
         match (outdated, timer) {
             (Some(changed), _) => queue.push(id, Cause::Change(changed)),

@@ -1,6 +1,6 @@
 //! What the engine keeps for each primary.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::ControllerId;
 use crate::{
@@ -8,6 +8,7 @@ use crate::{
     interest::{Interests, Reading, SetLens},
     kind::Address,
     object::{Key, Object},
+    queue::Bucket,
 };
 
 pub(super) struct Primary<M> {
@@ -16,6 +17,7 @@ pub(super) struct Primary<M> {
     pub(super) uid: Arc<str>,
     /// Timed retries since the last pass that did not fail.
     pub(super) retries: u32,
+    pub(super) bucket: Bucket,
     pub(super) memory: M,
     pub(super) run: Option<Box<Run>>,
 }
@@ -23,7 +25,7 @@ pub(super) struct Primary<M> {
 impl<M: Default> Primary<M> {
     pub(super) fn new(controller: ControllerId, object: &Object) -> Self {
         let (key, uid) = (object.key.clone(), object.uid.clone());
-        Self { controller, key, uid, retries: 0, memory: M::default(), run: None }
+        Self { controller, key, uid, retries: 0, bucket: Bucket::default(), memory: M::default(), run: None }
     }
 }
 
@@ -31,6 +33,7 @@ impl<M: Default> Primary<M> {
 #[derive(Default)]
 pub(super) struct Run {
     pub(super) reading: Reading,
+    pub(super) waited: Duration,
     /// Changes under the interests of earlier passes. They matter only if this pass ends before it gets there.
     disturbances: BTreeMap<Address, Disturbance>,
 }

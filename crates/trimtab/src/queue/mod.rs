@@ -1,15 +1,19 @@
 //! The order in which one controller's primaries run.
 
 mod backoff;
+mod rate;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use foldhash::HashMap;
 
-pub(crate) use self::backoff::Backoff;
+pub(crate) use self::{
+    backoff::Backoff,
+    rate::{Bucket, Rate},
+};
 use crate::{interest::PrimaryId, kind::Address};
 
 /// While both lanes wait, one pass in this many comes from the backlog, so that neither can starve the other.
@@ -38,10 +42,18 @@ impl Cause {
 pub(crate) struct Turn {
     pub(crate) primary: PrimaryId,
     pub(crate) cause: Cause,
+    pub(crate) waited: Duration,
+}
+
+/// How many are in each lane, and how many have ever joined the line.
+pub(crate) struct Length {
+    pub(crate) changes: usize,
+    pub(crate) backlog: usize,
+    pub(crate) adds: u64,
 }
 
 enum Place {
-    Line { number: u64 },
+    Line { number: u64, since: Option<Instant> },
     Timer { due: Instant },
 }
 
@@ -54,6 +66,8 @@ pub(crate) struct Queue {
     timers: BTreeSet<(Instant, PrimaryId)>,
     numbers_given: u64,
     turns_given: u64,
+    /// The latest time that it was told. Only the measure of waiting depends on it.
+    now: Option<Instant>,
 }
 
 impl Queue {
@@ -68,7 +82,7 @@ impl Queue {
         self.numbers_given += 1;
         let number = self.numbers_given;
         self.lane(&cause).insert(number, primary);
-        self.places.insert(primary, (Place::Line { number }, cause));
+        self.places.insert(primary, (Place::Line { number, since: self.now }, cause));
     }
 
     /// Puts `primary` in line at `due`, or when it is pushed, whichever comes first.
@@ -81,14 +95,27 @@ impl Queue {
     pub(crate) fn remove(&mut self, primary: PrimaryId) -> Option<Cause> {
         let (place, cause) = self.places.remove(&primary)?;
         match place {
-            Place::Line { number } => _ = self.lane(&cause).remove(&number),
+            Place::Line { number, .. } => _ = self.lane(&cause).remove(&number),
             Place::Timer { due } => _ = self.timers.remove(&(due, primary)),
         }
         Some(cause)
     }
 
+    /// Moves every change to the backlog.
+    pub(crate) fn demote_changes(&mut self) {
+        for (number, primary) in std::mem::take(&mut self.fresh) {
+            self.backlog.insert(number, primary);
+            self.places.entry(primary).and_modify(|(_, cause)| *cause = Cause::Start);
+        }
+    }
+
+    pub(crate) fn note_time(&mut self, now: Instant) {
+        self.now = Some(now);
+    }
+
     /// Puts those whose time has come in line.
     pub(crate) fn handle_time(&mut self, now: Instant) {
+        self.note_time(now);
         while let Some(&(_, primary)) = self.timers.first().filter(|(due, _)| *due <= now) {
             if let Some(cause) = self.remove(primary) {
                 self.push(primary, cause);
@@ -101,7 +128,11 @@ impl Queue {
         let lanes = if backlog_first { [&self.backlog, &self.fresh] } else { [&self.fresh, &self.backlog] };
         let primary = *lanes.iter().find_map(|lane| lane.values().next())?;
         self.turns_given += 1;
-        Some(Turn { primary, cause: self.remove(primary)? })
+        let waited = match (self.places.get(&primary), self.now) {
+            (Some((Place::Line { since: Some(since), .. }, _)), Some(now)) => now - *since,
+            _ => Duration::ZERO,
+        };
+        Some(Turn { primary, cause: self.remove(primary)?, waited })
     }
 
     pub(crate) fn next_timer(&self) -> Option<Instant> {
@@ -111,6 +142,10 @@ impl Queue {
     /// How many are in line.
     pub(crate) fn depth(&self) -> usize {
         self.fresh.len() + self.backlog.len()
+    }
+
+    pub(crate) fn length(&self) -> Length {
+        Length { changes: self.fresh.len(), backlog: self.backlog.len(), adds: self.numbers_given }
     }
 
     /// Whether a change to what `primary` depends on would alter nothing.
@@ -125,8 +160,6 @@ impl Queue {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::{kind::KindId, object::Key};
 
@@ -153,6 +186,15 @@ mod tests {
             queue.push(primary, cause);
         }
         assert_eq!(drain(&mut queue), [2, 3, 1]);
+    }
+
+    #[test]
+    fn a_new_change_goes_ahead_of_those_that_were_demoted() {
+        let mut queue = Queue::default();
+        (0..3).for_each(|primary| queue.push(primary, change()));
+        queue.demote_changes();
+        queue.push(2, change());
+        assert_eq!(drain(&mut queue), [2, 0, 1]);
     }
 
     #[test]
