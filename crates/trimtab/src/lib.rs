@@ -30,8 +30,10 @@ mod cache;
 mod cli;
 mod context;
 mod controller;
+mod elector;
 mod engine;
 mod error;
+mod events;
 pub mod external;
 mod format;
 mod interest;
@@ -50,7 +52,9 @@ pub use self::{
     apply::Desired,
     context::{Context, Filter, Index, Live, Name, Patch},
     controller::{Controller, PrimaryKind, Reconciler, Watch},
+    elector::Election,
     error::{Error, Meaning, Result},
+    events::Event,
     kind::KubeObject,
     operator::{Monitor, Operator, OperatorError},
     pass::{Cleanup, Done},

@@ -1,6 +1,9 @@
 //! What the tasks of a running operator share: the engine, and the way to the server.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
@@ -10,6 +13,7 @@ use crate::{
     api::{Api, ApiError, Request},
     cache::{Reply, Store, Ticket, WatchId},
     engine::Engine,
+    events::Recorder,
     kind::{Address, Kind, KindId},
     metrics::Metrics,
     object::Object,
@@ -24,6 +28,7 @@ pub(crate) struct Shared {
     pub(crate) api: Api,
     pub(crate) watchers: Vec<Watcher>,
     pub(crate) metrics: Metrics,
+    pub(crate) events: Recorder,
     /// Tells the dispatcher that a pass may be due.
     pub(crate) work: Notify,
     engine: Mutex<Engine<Memory>>,
@@ -35,13 +40,24 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub(crate) fn new(api: Api, engine: Engine<Memory>, watchers: Vec<Watcher>, metrics: Metrics) -> Self {
-        let (work, listings, progress) = Default::default();
-        Self { api, watchers, metrics, work, engine: Mutex::new(engine), listings, progress }
+        let (events, work, listings, progress) = Default::default();
+        Self { api, watchers, metrics, events, work, engine: Mutex::new(engine), listings, progress }
     }
 
     /// Never hold this across an await, and feed stores through [`feed`](Self::feed).
     pub(crate) fn engine(&self) -> MutexGuard<'_, Engine<Memory>> {
         self.engine.lock()
+    }
+
+    /// For those who must answer even if a user's mapper has hung with the engine locked.
+    pub(crate) fn engine_within(&self, patience: Duration) -> Option<MutexGuard<'_, Engine<Memory>>> {
+        self.engine.try_lock_for(patience)
+    }
+
+    /// Lists every kind again, and starts no pass of a controller until that is done for all that it uses.
+    pub(crate) fn catch_up(&self) {
+        self.engine().require_lists(Instant::now());
+        self.watchers.iter().for_each(Watcher::list_again);
     }
 
     pub(crate) fn kind(&self, kind: KindId) -> Arc<Kind> {
@@ -51,8 +67,10 @@ impl Shared {
     pub(crate) fn feed<T>(&self, watch: WatchId, input: impl FnOnce(&mut Store) -> T) -> T {
         let mut engine = self.engine();
         let was_listed = engine.cache().store(watch).mark().is_some();
+        engine.note_time(Instant::now());
         let output = engine.feed(watch, input);
         if was_listed != engine.cache().store(watch).mark().is_some() {
+            self.watchers.iter().filter(|watcher| watcher.id == watch).for_each(|w| w.set_synced(!was_listed));
             self.listings.notify_waiters();
         }
         if engine.has_work() {

@@ -8,20 +8,34 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::RETRY_AFTER;
 use kube::{client::Body, core::Status};
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout, timeout_at},
+};
 
 pub(crate) use self::{error::ApiError, request::Request};
+use crate::{elector::Fence, metrics::RequestMetrics};
 
-const MAX_IN_FLIGHT: usize = 64;
+/// A request that is told to come back this soon does so in place, so that a busy server fails no pass and is not
+/// sent status writes and Events about its own refusals.
+const SHORT_WAIT: Duration = Duration::from_secs(10);
+const MAX_RESENDS: usize = 5;
 
 pub(crate) struct Api {
     client: kube::Client,
+    limit: usize,
     in_flight: Semaphore,
+    metrics: RequestMetrics,
 }
 
 impl Api {
-    pub(crate) fn new(client: kube::Client) -> Self {
-        Self { client, in_flight: Semaphore::new(MAX_IN_FLIGHT) }
+    pub(crate) fn new(client: kube::Client, max_in_flight: usize, metrics: RequestMetrics) -> Self {
+        let limit = max_in_flight.min(Semaphore::MAX_PERMITS);
+        Self { client, limit, in_flight: Semaphore::new(limit), metrics }
+    }
+
+    pub(crate) fn in_flight(&self) -> usize {
+        self.limit - self.in_flight.available_permits()
     }
 
     pub(crate) fn client(&self) -> &kube::Client {
@@ -31,27 +45,46 @@ impl Api {
     /// Sends a pass's request when there is room for it, and reads the whole answer.
     pub(crate) async fn fetch(&self, request: Request) -> Result<Bytes, ApiError> {
         let _permit = self.in_flight.acquire().await.map_err(ApiError::broken)?;
+        for _ in 0..MAX_RESENDS {
+            let answer = self.fetch_now(request.clone()).await;
+            let throttled = answer.as_ref().err().filter(|error| error.code() == Some(429));
+            match throttled.and_then(ApiError::retry_after).filter(|wait| *wait <= SHORT_WAIT) {
+                // Those who were refused together should not come back together.
+                Some(wait) => tokio::time::sleep(wait.mul_f64(1.0 + fastrand::f64() / 4.0)).await,
+                None => return answer,
+            }
+        }
         self.fetch_now(request).await
     }
 
-    /// The same without queueing, for requests that busy passes must not hold up.
+    /// [`fetch`](Self::fetch) for a write. Once `fence` has lapsed it is neither sent nor sent again, by us or by the
+    /// client, however long it has waited for room.
+    pub(crate) async fn write(&self, request: Request, fence: &Fence) -> Result<Bytes, ApiError> {
+        fence.guard(self.fetch(request)).await.unwrap_or(Err(ApiError::Fenced))
+    }
+
+    /// One attempt without queueing, for requests that busy passes must not hold up.
     pub(crate) async fn fetch_now(&self, request: Request) -> Result<Bytes, ApiError> {
-        let exchange = async { self.send(&request).await?.collect_bytes().await.map_err(ApiError::broken) };
-        timeout(request.deadline, exchange).await.map_err(|_| ApiError::Silent(request.deadline))?
+        let until = Instant::now() + request.deadline;
+        let body = timeout_at(until, self.open(&request).await?.collect_bytes()).await;
+        body.map_err(|_| ApiError::Silent(request.deadline))?.map_err(ApiError::transport)
     }
 
     /// Opens a stream. Reading it has no deadline yet.
-    pub(crate) async fn open(&self, request: Request) -> Result<Body, ApiError> {
-        timeout(request.deadline, self.send(&request)).await.map_err(|_| ApiError::Silent(request.deadline))?
+    pub(crate) async fn open(&self, request: &Request) -> Result<Body, ApiError> {
+        let answer = timeout(request.deadline, self.send(request)).await;
+        let answer = answer.unwrap_or(Err(ApiError::Silent(request.deadline)));
+        self.metrics.count(&request.method, answer.as_ref().map_or_else(ApiError::code, |(code, _)| Some(*code)));
+        answer.map(|(_, body)| body)
     }
 
-    async fn send(&self, request: &Request) -> Result<Body, ApiError> {
+    async fn send(&self, request: &Request) -> Result<(u16, Body), ApiError> {
         let request = request.to_http().map_err(ApiError::broken)?;
-        let (head, body) = self.client.send(request).await.map_err(ApiError::broken)?.into_parts();
+        let (head, body) = self.client.send(request).await.map_err(ApiError::transport)?.into_parts();
         if head.status.is_success() {
-            return Ok(body);
+            return Ok((head.status.as_u16(), body));
         }
-        let body = body.collect_bytes().await.map_err(ApiError::broken)?;
+        let body = body.collect_bytes().await.map_err(ApiError::transport)?;
         let status = serde_json::from_slice::<Status>(&body).ok().filter(|status| !status.message.is_empty());
         let status = status.unwrap_or_else(|| Status::failure(String::from_utf8_lossy(&body).trim(), ""));
         let retry_after = head.headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse::<u32>().ok());

@@ -85,6 +85,7 @@ impl Pass {
                 let differences = self.differences(child, live);
                 let exists_once = child.origin == Origin::Once && standing == Standing::Ours;
                 if exists_once || self.accounts_for(address, live, &differences) {
+                    self.plan.metrics.writes_skipped.inc();
                     return Ok(live.clone());
                 }
                 if !self.prepare_update(child, live, standing).await? {
@@ -176,6 +177,7 @@ impl Pass {
         let rival = self.rival(&child.address, &field.path).await.unwrap_or_else(|| "another writer".into());
         let message = format!("{rival} keeps changing {} of {} {}", field.path, child.kind, child.address.key);
         tracing::warn!("{message}; repairing it in {pause:.0?}");
+        self.plan.metrics.fights.inc();
         self.note_unready(Error::wait(message).reason("FieldConflict").after(pause));
         true
     }

@@ -4,16 +4,18 @@
 mod dev;
 mod logging;
 mod serve;
+mod settings;
 mod signals;
 
 use std::{io::Write, process::ExitCode, time::Duration};
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser};
 
-use self::{serve::BindAddress, signals::Signals};
+use self::{settings::RunArgs, signals::Signals};
 use crate::{
     Error, Operator, Result,
     api::{Api, Request},
+    metrics::RequestMetrics,
 };
 
 const FIRST_CONTACT: Duration = Duration::from_secs(10);
@@ -22,7 +24,7 @@ const FIRST_CONTACT: Duration = Duration::from_secs(10);
 #[command(about = "A Kubernetes operator", long_about = None)]
 enum Command {
     /// Run against the cluster that KUBECONFIG names, or the one this process is in
-    Run(RunArgs),
+    Run(Box<RunArgs>),
     /// Start a local cluster, apply YAML files to it, and run there
     #[cfg(feature = "dev")]
     Dev(dev::DevArgs),
@@ -31,19 +33,7 @@ enum Command {
 }
 
 #[derive(Args)]
-struct RunArgs {
-    /// Where to serve /healthz and /readyz, or 0 for nowhere
-    #[arg(long, env = "HEALTH_PROBE_BIND_ADDRESS", value_name = "ADDRESS", default_value = ":8081")]
-    health_probe_bind_address: BindAddress,
-
-    /// Where to serve /metrics, or 0 for nowhere
-    #[arg(long, env = "METRICS_BIND_ADDRESS", value_name = "ADDRESS", default_value = ":8080")]
-    metrics_bind_address: BindAddress,
-
-    /// Watch only this namespace; repeat it for several [default: all]
-    #[arg(long, env = "WATCH_NAMESPACE", value_delimiter = ',')]
-    namespace: Vec<String>,
-}
+struct NoArgs {}
 
 impl Operator {
     /// Runs the whole program, with the subcommands `run`, `crds` and, under the `dev` feature, `dev`.
@@ -51,15 +41,50 @@ impl Operator {
     /// It parses the command line, sets up logging and a tokio runtime, serves probes and metrics, and stops on
     /// SIGTERM or Ctrl-C. To have none of that, use [`run`](Self::run).
     pub fn main(self) -> ExitCode {
-        let matches = Command::command().name(self.name.clone()).get_matches();
-        let result = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
-            Command::Run(args) => block_on(run(self, args)),
-            #[cfg(feature = "dev")]
-            Command::Dev(args) => dev::main(self, args),
-            Command::Crds => print_crds(&self),
-        };
-        result.map_or_else(report, |()| ExitCode::SUCCESS)
+        let matches = command::<NoArgs>().name(self.name.clone()).get_matches();
+        execute(&matches, |NoArgs {}| self)
     }
+
+    /// [`main`](Self::main) for an operator that is built from arguments of its own. Every subcommand takes them, so
+    /// give them defaults.
+    ///
+    /// ```no_run
+    /// # use trimtab::{Controller, Operator};
+    /// # fn databases(region: String) -> Controller<k8s_openapi::api::core::v1::ConfigMap> { unreachable!() }
+    /// #[derive(clap::Args)]
+    /// struct Args {
+    ///     /// Where to make databases
+    ///     #[arg(long, env = "REGION", default_value = "eu-west-1")]
+    ///     region: String,
+    /// }
+    ///
+    /// fn main() -> std::process::ExitCode {
+    ///     Operator::main_with(|args: Args| Operator::new("databases").controller(databases(args.region)))
+    /// }
+    /// ```
+    pub fn main_with<A: Args>(build: impl FnOnce(A) -> Self) -> ExitCode {
+        execute(&command::<A>().get_matches(), build)
+    }
+}
+
+fn command<A: Args>() -> clap::Command {
+    Command::command().mut_subcommands(|subcommand| {
+        // The doc comment of the user's struct would take its place.
+        let about = subcommand.get_about().cloned().unwrap_or_default();
+        A::augment_args(subcommand).about(about).long_about(None)
+    })
+}
+
+fn execute<A: Args>(matches: &ArgMatches, build: impl FnOnce(A) -> Operator) -> ExitCode {
+    let own = A::from_arg_matches(matches.subcommand().map_or(matches, |(_, matches)| matches));
+    let operator = build(own.unwrap_or_else(|error| error.exit()));
+    let result = match Command::from_arg_matches(matches).unwrap_or_else(|error| error.exit()) {
+        Command::Run(args) => block_on(run(operator, &args)),
+        #[cfg(feature = "dev")]
+        Command::Dev(args) => dev::main(operator, args),
+        Command::Crds => print_crds(&operator),
+    };
+    result.map_or_else(report, |()| ExitCode::SUCCESS)
 }
 
 fn report(error: Error) -> ExitCode {
@@ -84,21 +109,34 @@ fn print_crds(operator: &Operator) -> Result<()> {
     Ok(())
 }
 
-async fn run(operator: Operator, args: RunArgs) -> Result<()> {
-    logging::for_production()?;
-    // An empty variable is how charts say "all namespaces".
-    let operator = args.namespace.into_iter().filter(|name| !name.is_empty()).fold(operator, Operator::namespace);
+async fn run(operator: Operator, args: &RunArgs) -> Result<()> {
+    logging::for_production(&args.log)?;
+    logging::log_panics(operator.handles_secrets());
+    let mut operator = args.configure(operator, is_in_cluster());
     operator.validate()?;
     let signals = Signals::listen()?;
     let _ports = serve::open(&args.health_probe_bind_address, &args.metrics_bind_address, &operator.monitor()).await?;
-    let client = connect(load_config().await?).await?;
-    signals.govern(|stop| async { Ok(operator.run(client, stop).await?) }).await
+    let config = load_config().await?;
+    operator.settings.host = config.cluster_url.authority().map(ToString::to_string).unwrap_or_default();
+    let work = |mut stop: futures::future::BoxFuture<'static, ()>| async move {
+        let client = tokio::select! {
+            client = connect(config) => client?,
+            () = &mut stop => return Ok(()),
+        };
+        Ok(operator.run(client, stop).await?)
+    };
+    signals.govern(work).await
+}
+
+/// Whether this process is in a Pod, and works on the Pod's own cluster.
+fn is_in_cluster() -> bool {
+    let is_set = |variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
+    is_set("KUBERNETES_SERVICE_HOST") && !is_set("KUBECONFIG")
 }
 
 /// A kubeconfig that is named and cannot be read is an error. It must not fall back to some other cluster.
 async fn load_config() -> Result<kube::Config> {
-    let named = std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
-    if !named && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() {
+    if is_in_cluster() {
         return kube::Config::incluster().map_err(failed("cannot use the Pod's service account"));
     }
     let config = kube::Config::from_kubeconfig(&kube::config::KubeConfigOptions::default()).await;
@@ -110,7 +148,8 @@ async fn connect(mut config: kube::Config) -> Result<kube::Client> {
     config.default_retry = false;
     let server = config.cluster_url.to_string();
     let client = kube::Client::try_from(config).map_err(failed("cannot set up the client"))?;
-    let version = Api::new(client.clone()).fetch_now(Request::at("/version".into()).within(FIRST_CONTACT)).await;
+    let api = Api::new(client.clone(), 1, RequestMetrics::default());
+    let version = api.fetch_now(Request::at("/version".into()).within(FIRST_CONTACT)).await;
     // Any answer will do: what the server refuses shows in readiness, and may yet be granted.
     match version {
         Err(error) if error.code().is_none() => Err(failed(format!("cannot reach the API server at {server}"))(error)),
@@ -120,4 +159,29 @@ async fn connect(mut config: kube::Config) -> Result<kube::Client> {
 
 fn failed<E: std::error::Error>(what: impl std::fmt::Display) -> impl FnOnce(E) -> Error {
     move |cause| Error::terminal(format_args!("{what}: {}", Error::from(cause)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Not a description of any subcommand.
+    #[derive(Args)]
+    struct Own {
+        #[arg(long, default_value = "north")]
+        region: String,
+    }
+
+    #[test]
+    fn the_operator_is_built_from_the_users_own_arguments() {
+        let mut given = None;
+        let code = execute(&command::<Own>().get_matches_from(["program", "crds", "--region=south"]), |own: Own| {
+            given = Some(own.region);
+            Operator::new("empty")
+        });
+        assert_eq!((code, given.as_deref()), (ExitCode::SUCCESS, Some("south")));
+
+        let help = command::<Own>().find_subcommand_mut("run").unwrap().render_help().to_string();
+        assert!(help.starts_with("Run against") && help.contains("[default: north]"), "{help}");
+    }
 }

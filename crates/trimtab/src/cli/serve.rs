@@ -11,6 +11,7 @@ use http::{Response, StatusCode, header::CONTENT_TYPE};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{net::TcpListener, task::JoinSet};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{Monitor, Result};
 
@@ -43,30 +44,35 @@ impl FromStr for BindAddress {
 type Route = fn(&str, &Monitor) -> Option<(StatusCode, &'static str, String)>;
 
 /// Serves both ports until the result is dropped.
-pub(super) async fn open(
-    probes: &BindAddress,
-    metrics: &BindAddress,
-    monitor: &Monitor,
-) -> Result<JoinSet<Infallible>> {
-    let mut servers = JoinSet::new();
-    let mut addresses = Vec::new();
+///
+/// Each has a thread of its own, so that it answers at once however busy the operator is, and can say if it is wedged.
+pub(super) async fn open(probes: &BindAddress, metrics: &BindAddress, monitor: &Monitor) -> Result<DropGuard> {
+    let close = CancellationToken::new();
+    let guard = close.clone().drop_guard();
     for (name, address, route) in [("probes", probes, probe as Route), ("metrics", metrics, scrape)] {
-        if !address.candidates.is_empty() {
-            let listener = TcpListener::bind(&address.candidates[..]).await;
-            let listener = listener.map_err(super::failed(format!("cannot serve {name} on {}", address.text)))?;
-            addresses.push((name, listener.local_addr()?));
-            servers.spawn(serve(listener, route, monitor.clone()));
+        if address.candidates.is_empty() {
+            continue;
         }
+        let listener = TcpListener::bind(&address.candidates[..]).await;
+        let listener = listener.map_err(super::failed(format!("cannot serve {name} on {}", address.text)))?;
+        tracing::debug!("serving {name} on {}", listener.local_addr()?);
+
+        let (listener, monitor, close) = (listener.into_std()?, monitor.clone(), close.clone());
+        let server = move || {
+            tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+                close.run_until_cancelled(serve(TcpListener::from_std(listener)?, route, monitor)).await;
+                std::io::Result::Ok(())
+            })
+        };
+        let report = move |error| tracing::error!("cannot serve {name}: {error}");
+        std::thread::Builder::new().name(name.into()).spawn(move || server().unwrap_or_else(report))?;
     }
-    for (name, address) in addresses {
-        tracing::debug!("serving {name} on {address}");
-    }
-    Ok(servers)
+    Ok(guard)
 }
 
 fn probe(path: &str, monitor: &Monitor) -> Option<(StatusCode, &'static str, String)> {
     let verdict = match path {
-        "/healthz" => Ok(()),
+        "/healthz" => monitor.liveness(),
         "/readyz" => monitor.readiness(),
         _ => return None,
     };

@@ -16,7 +16,11 @@ pub(crate) use self::{
 };
 pub use self::{reconciler::Reconciler, watch::Watch};
 use self::{reconciler::erase, watch::Declaration};
-use crate::{Cleanup, Done, KubeObject, interest::Lens, queue::Backoff};
+use crate::{
+    Cleanup, Done, KubeObject,
+    interest::Lens,
+    queue::{Backoff, Rate},
+};
 
 /// A reconciler for the primaries of kind `K`, and the other kinds that it may use.
 ///
@@ -40,6 +44,7 @@ pub(crate) struct Blueprint {
     pub(crate) workers: usize,
     pub(crate) timeout: Duration,
     pub(crate) backoff: Backoff,
+    pub(crate) rate: Option<Rate>,
 }
 
 pub(crate) struct Finalizer {
@@ -99,6 +104,7 @@ impl<K: KubeObject> Controller<K> {
             workers: 16,
             timeout: Duration::from_secs(120),
             backoff: Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(300) },
+            rate: None,
         };
         Self { blueprint, marker: PhantomData }
     }
@@ -162,6 +168,13 @@ impl<K: KubeObject> Controller<K> {
     /// The delay before a retry, which doubles from `first` up to `longest`. The default is 250 ms to 5 minutes.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
         self.blueprint.backoff = Backoff { first, longest };
+        self
+    }
+
+    /// Lets each primary have `burst` passes at once, and after that one in each `interval`, whatever wakes it. Changes
+    /// in between are put off and never lost. By default there is no limit.
+    pub fn rate_limit(mut self, burst: u32, interval: Duration) -> Self {
+        self.blueprint.rate = Some(Rate { burst, interval });
         self
     }
 }

@@ -11,6 +11,7 @@ use crate::{
     cache::{Cache, Extract, IndexId, Indexer},
     context::RustType,
     format,
+    interest::Lens,
     kind::{Kind, KindId},
     metrics::{ControllerMetrics, Metrics},
     object::Key,
@@ -27,6 +28,7 @@ pub(crate) struct Plan {
     pub(crate) reconcile: Erased<Done>,
     pub(crate) finalizer: Option<Finalizer>,
     pub(crate) status: StatusShape,
+    pub(crate) generation_only: bool,
     pub(crate) timeout: Duration,
     pub(crate) metrics: ControllerMetrics,
 }
@@ -82,8 +84,14 @@ impl Plan {
             reconcile: blueprint.reconcile,
             finalizer: blueprint.finalizer,
             status,
+            generation_only: matches!(blueprint.lens, Lens::Generation),
             timeout: blueprint.timeout,
         }
+    }
+
+    /// The declaration of Secrets, if the controller's code can get hold of any.
+    pub(crate) fn secrets(&self) -> Option<&Declared> {
+        self.kinds.iter().find(|declared| declared.kind.is_secret())
     }
 
     /// The declaration that allows a call, or an error that names the line to add.

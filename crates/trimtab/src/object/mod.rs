@@ -66,6 +66,11 @@ impl Object {
         self.life != Life::Alive
     }
 
+    /// The bytes of JSON that it holds.
+    pub(crate) fn size(&self) -> usize {
+        self.members.len() + self.applied.iter().map(|applied| applied.fields.len()).sum::<usize>()
+    }
+
     pub(crate) fn has_status(&self) -> bool {
         self.status_at < self.members.len()
     }

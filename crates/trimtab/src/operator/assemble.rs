@@ -1,13 +1,18 @@
 //! From declarations to the parts of a running operator. Whatever is wrong with them is found here, before any request.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::{Operator, OperatorError};
+use super::{
+    Operator, OperatorError,
+    health::{Check, Pulses},
+};
 use crate::{
     api::Api,
     cache::Cache,
     controller::{Blueprint, Plan},
+    elector::Elector,
     engine::{Engine, Terms},
+    format,
     kind::Kind,
     metrics::Metrics,
     pass::StatusShape,
@@ -19,29 +24,49 @@ use crate::{
 pub(super) struct Assembly {
     pub(super) shared: Arc<Shared>,
     pub(super) plans: Vec<Arc<Plan>>,
+    pub(super) elector: Option<Arc<Elector>>,
+    pub(super) shutdown_timeout: Duration,
+    pub(super) pulses: Pulses,
+    pub(super) readiness_checks: Vec<Check>,
+    pub(super) liveness_checks: Vec<Check>,
 }
+
+/// Beyond this a rate limit is a mistake, and time arithmetic could overflow.
+const LONGEST_REFILL: Duration = Duration::from_secs(365 * 24 * 3600);
 
 impl Operator {
     pub(super) fn assemble(self, client: kube::Client) -> Result<Assembly, OperatorError> {
         self.validate()?;
-        let (mut cache, metrics) = (Cache::default(), Metrics::new());
+        let (mut cache, metrics) = (Cache::default(), Metrics::new(self.settings.host));
         let shapes = status_shapes(&self.controllers);
         for (blueprint, _) in self.controllers.iter().zip(&shapes).filter(|(_, shape)| shape.keeps_ready()) {
             cache.add_kind(&Kind { reports_ready: true, ..blueprint.primary.kind.clone() });
         }
 
+        let rates: Vec<_> = self.controllers.iter().map(|blueprint| blueprint.rate).collect();
         let mut settings = Vec::new();
         let mut plans = Vec::new();
         for (blueprint, shape) in self.controllers.into_iter().zip(shapes) {
-            settings.push((blueprint.lens.clone(), blueprint.workers, blueprint.backoff));
+            settings.push((
+                blueprint.lens.clone(),
+                self.settings.workers.unwrap_or(blueprint.workers),
+                blueprint.backoff,
+            ));
             plans.push(Arc::new(Plan::new(blueprint, shape, &mut cache, &metrics)));
         }
 
         let mut watchers = Vec::new();
         for (id, kind) in cache.kinds().map(|(id, kind)| (id, kind.clone())).collect::<Vec<_>>() {
-            let listed = self.namespaces.iter().filter(|_| kind.namespaced).cloned().map(Some).collect::<Vec<_>>();
+            let listed =
+                self.settings.namespaces.iter().filter(|_| kind.namespaced).cloned().map(Some).collect::<Vec<_>>();
             for namespace in if listed.is_empty() { vec![None] } else { listed } {
-                watchers.push(Watcher::new(cache.add_watch(id, namespace.as_deref()), id, kind.clone(), namespace));
+                watchers.push(Watcher::new(
+                    cache.add_watch(id, namespace.as_deref()),
+                    id,
+                    kind.clone(),
+                    namespace,
+                    &metrics,
+                ));
             }
         }
 
@@ -54,8 +79,36 @@ impl Operator {
             backoff,
         });
         let terms = terms.collect();
-        let engine = Engine::new(cache, terms, fastrand::Rng::new());
-        Ok(Assembly { shared: Arc::new(Shared::new(Api::new(client), engine, watchers, metrics)), plans })
+        let mut engine = Engine::new(cache, terms, fastrand::Rng::new());
+        rates.into_iter().enumerate().for_each(|(controller, rate)| engine.limit_rate(controller, rate));
+        let api = Api::new(client, self.settings.max_in_flight, metrics.requests.clone());
+        let shared = Arc::new(Shared::new(api, engine, watchers, metrics));
+        Ok(Assembly {
+            elector: self.settings.election.map(|election| Arc::new(Elector::new(election, &self.name, &shared))),
+            shared,
+            plans,
+            shutdown_timeout: self.settings.shutdown_timeout,
+            pulses: Pulses::default(),
+            readiness_checks: self.readiness_checks,
+            liveness_checks: self.liveness_checks,
+        })
+    }
+
+    fn validate_settings(&self) -> Result<(), String> {
+        let election = self.settings.election.as_ref();
+        let mut namespaces = self.settings.namespaces.iter().chain(election.and_then(|e| e.namespace.as_ref()));
+        if let Some(namespace) = namespaces.find(|namespace| !is_dns_label(namespace)) {
+            return Err(format!("{namespace:?} is not a valid namespace: {DNS_LABEL}"));
+        }
+        if self.settings.max_in_flight == 0 {
+            return Err("at least one request must be allowed in flight".into());
+        }
+        let Some(election) = election else { return Ok(()) };
+        let lease = election.name.clone().unwrap_or_else(|| format::leader_lease(&self.name));
+        if !is_dns_subdomain(&lease) {
+            return Err(format!("{lease:?} is not a valid name for a Lease: between any dots, {DNS_LABEL}"));
+        }
+        election.check_timing()
     }
 
     pub(crate) fn validate(&self) -> Result<(), OperatorError> {
@@ -63,9 +116,7 @@ impl Operator {
         if self.controllers.is_empty() {
             return invalid(format!("the operator {} has no controller", self.name));
         }
-        if let Some(namespace) = self.namespaces.iter().find(|namespace| !is_dns_label(namespace)) {
-            return invalid(format!("{namespace:?} is not a valid namespace: {DNS_LABEL}"));
-        }
+        self.validate_settings().map_err(OperatorError::Invalid)?;
         let (mut names, mut finalizers, mut keepers) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
         for controller in &self.controllers {
             let (name, kind) = (&controller.name, &controller.primary.kind);
@@ -77,6 +128,11 @@ impl Operator {
             }
             if controller.workers == 0 {
                 return invalid(format!("the controller {name} needs at least one worker"));
+            }
+            if controller.rate.is_some_and(|r| r.burst == 0 || r.interval.saturating_mul(r.burst) > LONGEST_REFILL) {
+                return invalid(format!(
+                    "the rate limit of {name} needs a burst of at least 1 that refills within a year"
+                ));
             }
             if controller.keeps_ready == Some(true) && !keepers.insert(kind.name()) {
                 return invalid(format!("two controllers of {kind} ask to keep its Ready condition"));
@@ -119,10 +175,14 @@ fn is_dns_label(text: &str) -> bool {
     is_name(text, |c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
 }
 
+fn is_dns_subdomain(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_dns_label)
+}
+
 fn is_qualified_name(text: &str) -> bool {
     text.split_once('/').is_some_and(|(domain, name)| {
         let in_name = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        domain.len() <= 253 && domain.split('.').all(is_dns_label) && is_name(name, in_name)
+        is_dns_subdomain(domain) && is_name(name, in_name)
     })
 }
 

@@ -1,40 +1,55 @@
-//! Starting the passes that the engine asks for.
+//! Starting the passes that the engine asks for, whenever this replica has the right to.
 
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::assemble::Assembly;
-use crate::pass::Pass;
+use crate::{elector::Fence, pass::Pass};
 
-/// Under the 30 s that Kubernetes gives a Pod to stop.
-const DRAIN_LIMIT: Duration = Duration::from_secs(25);
+/// A standby is waiting for the Lease meanwhile.
+const FLUSH_LIMIT: Duration = Duration::from_millis(500);
 
-/// Runs passes until `stop`, and then lets those in progress end.
-pub(super) async fn dispatch(Assembly { shared, plans }: &Assembly, stop: impl Future<Output = ()>) {
-    let mut passes = JoinSet::new();
-    let mut stop = std::pin::pin!(stop);
-    loop {
-        let next = || shared.engine().poll_pass(Instant::now());
-        while let Some(start) = next() {
-            let plan = plans[start.controller].clone();
-            passes.spawn(Arc::new(Pass::new(shared.clone(), plan, start)).run());
+impl Assembly {
+    /// Works in each of this replica's terms, until `stop`.
+    pub(super) async fn dispatch(&self, stop: &CancellationToken) {
+        let Some(elector) = &self.elector else { return self.work(&Fence::ALWAYS_OPEN, stop).await };
+        while let Some(fence) = stop.run_until_cancelled(elector.term()).await {
+            // The last leader's writes may not have come down the watches yet.
+            self.shared.catch_up();
+            if fence.guard(self.work(&fence, stop)).await.is_none() {
+                tracing::warn!("lost the {elector}: passes are cancelled, and this replica stands by");
+            }
         }
-        let timer = shared.engine().next_timer();
-        tokio::select! {
-            biased;
-            () = &mut stop => break,
-            () = shared.work.notified() => {}
-            Some(_) = passes.join_next() => {}
-            () = tokio::time::sleep_until(timer.unwrap_or_else(Instant::now).into()), if timer.is_some() => {}
-        }
-        while passes.try_join_next().is_some() {}
     }
-    let drained = tokio::time::timeout(DRAIN_LIMIT, async { while passes.join_next().await.is_some() {} }).await;
-    if drained.is_err() {
-        tracing::warn!("cancelling {} passes that did not end within {DRAIN_LIMIT:?}", passes.len());
+
+    /// Runs passes until `stop`, and then lets those in progress end. Dropping the future cancels them.
+    async fn work(&self, fence: &Fence, stop: &CancellationToken) {
+        let (shared, mut passes) = (&self.shared, JoinSet::new());
+        while !stop.is_cancelled() {
+            let next = || shared.engine().poll_pass(Instant::now());
+            while let Some(start) = next() {
+                let plan = self.plans[start.controller].clone();
+                passes.spawn(Arc::new(Pass::new(shared.clone(), plan, start, fence.clone())).run());
+            }
+            let timer = shared.engine().next_timer();
+            tokio::select! {
+                () = stop.cancelled() => {}
+                () = shared.work.notified() => {}
+                Some(_) = passes.join_next() => {}
+                () = tokio::time::sleep_until(timer.unwrap_or_else(Instant::now).into()), if timer.is_some() => {}
+            }
+            while passes.try_join_next().is_some() {}
+        }
+        let limit = self.shutdown_timeout;
+        if timeout(limit, async { while passes.join_next().await.is_some() {} }).await.is_err() {
+            tracing::warn!("cancelling {} passes that did not end within {limit:?}", passes.len());
+            passes.abort_all();
+        }
+        _ = timeout(FLUSH_LIMIT, shared.events.flushed()).await;
     }
 }

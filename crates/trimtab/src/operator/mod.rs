@@ -2,16 +2,18 @@
 
 mod assemble;
 mod dispatch;
+mod health;
 mod monitor;
+mod tasks;
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use tokio::{sync::watch, task::JoinSet};
+use tokio::sync::watch;
 
-use self::assemble::Assembly;
 pub use self::monitor::Monitor;
-use crate::{Controller, controller::Blueprint};
+use self::{assemble::Assembly, health::Check};
+use crate::{Controller, Election, controller::Blueprint};
 
 /// Why an operator could not start, or could not go on. The message is one line that names the cause.
 #[derive(Debug, thiserror::Error)]
@@ -30,8 +32,22 @@ pub enum OperatorError {
 pub struct Operator {
     pub(crate) name: String,
     controllers: Vec<Blueprint>,
-    namespaces: BTreeSet<String>,
+    pub(crate) settings: Settings,
+    readiness_checks: Vec<Check>,
+    liveness_checks: Vec<Check>,
     running: watch::Sender<Option<Arc<Assembly>>>,
+}
+
+/// What the command line can override.
+pub(crate) struct Settings {
+    pub(crate) namespaces: BTreeSet<String>,
+    pub(crate) election: Option<Election>,
+    /// For every controller, in place of its own number.
+    pub(crate) workers: Option<usize>,
+    pub(crate) max_in_flight: usize,
+    pub(crate) shutdown_timeout: Duration,
+    /// The API server's, for the metrics. A client does not tell it.
+    pub(crate) host: String,
 }
 
 impl Operator {
@@ -40,7 +56,16 @@ impl Operator {
         Self {
             name: name.into(),
             controllers: Vec::new(),
-            namespaces: BTreeSet::new(),
+            settings: Settings {
+                namespaces: BTreeSet::new(),
+                election: None,
+                workers: None,
+                max_in_flight: 64,
+                shutdown_timeout: Duration::from_secs(25),
+                host: String::new(),
+            },
+            readiness_checks: Vec::new(),
+            liveness_checks: Vec::new(),
             running: watch::Sender::new(None),
         }
     }
@@ -53,8 +78,53 @@ impl Operator {
 
     /// Watches namespaced kinds in `namespace`, and in the others given this way. By default it watches in all.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.namespaces.insert(namespace.into());
+        self.settings.namespaces.insert(namespace.into());
         self
+    }
+
+    /// Runs passes only while this replica holds a Lease. The others keep their caches warm, and are ready.
+    ///
+    /// Inside a cluster, [`main`](Self::main) does this without being asked.
+    pub fn leader_election(mut self, election: Election) -> Self {
+        self.settings.election = Some(election);
+        self
+    }
+
+    /// How many requests all passes together may have in flight. The default is 64. Watches and the Lease are apart.
+    pub fn max_requests_in_flight(mut self, limit: usize) -> Self {
+        self.settings.max_in_flight = limit;
+        self
+    }
+
+    /// How long the passes in progress get to end at shutdown. The default is 25 s, for a Pod that gets 30 s.
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.shutdown_timeout = timeout;
+        self
+    }
+
+    /// Adds a check to `/readyz`. It is called on every probe, so it must answer from memory.
+    pub fn readiness_check(
+        mut self,
+        name: impl Into<String>,
+        check: impl Fn() -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
+        self.readiness_checks.push(Check(name.into(), Box::new(check)));
+        self
+    }
+
+    /// Adds a check to `/healthz`, and so to `/readyz`. It should fail only when a restart would help.
+    pub fn liveness_check(
+        mut self,
+        name: impl Into<String>,
+        check: impl Fn() -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
+        self.liveness_checks.push(Check(name.into(), Box::new(check)));
+        self
+    }
+
+    pub(crate) fn handles_secrets(&self) -> bool {
+        let mut declarations = self.controllers.iter().flat_map(|c| c.others.iter().chain([&c.primary]));
+        declarations.any(|declaration| declaration.kind.is_secret())
     }
 
     /// The definitions of the custom kinds that the controllers reconcile.
@@ -69,7 +139,7 @@ impl Operator {
         Monitor { running: self.running.subscribe() }
     }
 
-    /// Runs the operator until `shutdown` resolves, and then lets the passes in progress end.
+    /// Runs the operator until `shutdown` resolves, and then lets the passes in progress end and releases the Lease.
     ///
     /// This is the form to embed: it installs no logger or signal handler, opens no port and never exits the process.
     /// Dropping the future stops everything at once.
@@ -77,16 +147,7 @@ impl Operator {
         let running = Running(self.running.clone());
         let assembly = Arc::new(self.assemble(client)?);
         running.0.send_replace(Some(assembly.clone()));
-
-        let mut watches = JoinSet::new();
-        for watch in 0..assembly.shared.watchers.len() {
-            let shared = assembly.shared.clone();
-            watches.spawn(async move { shared.watchers[watch].run(&shared).await });
-        }
-        tokio::select! {
-            () = dispatch::dispatch(&assembly, shutdown) => Ok(()),
-            Some(Err(death)) = watches.join_next() => Err(OperatorError::TaskDied(death.to_string())),
-        }
+        assembly.run(shutdown).await
     }
 }
 

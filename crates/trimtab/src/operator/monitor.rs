@@ -5,11 +5,12 @@ use std::{fmt, sync::Arc, time::Duration};
 use futures::future::join_all;
 use tokio::sync::watch;
 
-use super::assemble::Assembly;
-use crate::shared::Shared;
+use super::{assemble::Assembly, health::Check};
 
 /// How soon [`Monitor::settled`] compares with the server again after finding the caches behind it.
 const RECHECK: Duration = Duration::from_millis(20);
+/// How long a scrape waits for the engine before it repeats the figures of the last one.
+const SCRAPE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What an operator's probes and metrics say, for a program that embeds it and for tests.
 #[derive(Clone)]
@@ -20,22 +21,43 @@ pub struct Monitor {
 impl Monitor {
     /// Whether the operator can see: every declared watch has started, has synced and was verified within the last
     /// minute. If not, the error has a line for each that names the kind and the cause. It answers from memory.
+    ///
+    /// The user's checks count too, and so do [liveness](Self::liveness) and access to the Lease. A standby is ready.
     pub fn readiness(&self) -> Result<(), String> {
-        let shared = self.shared().ok_or("the operator is not running")?;
-        let problems = shared.watchers.iter().filter_map(|watch| Some(format!("{watch}: {}", watch.problem(&shared)?)));
-        let problems: Vec<_> = problems.collect();
-        if problems.is_empty() { Ok(()) } else { Err(problems.join("\n")) }
+        let assembly = self.assembly().ok_or("the operator is not running")?;
+        let watches =
+            assembly.shared.watchers.iter().filter_map(|watch| Some(format!("{watch}: {}", watch.problem()?)));
+        let lease = assembly.elector.iter().filter_map(|elector| Some(format!("{elector}: {}", elector.problem()?)));
+        let checks = assembly.readiness_checks.iter().filter_map(Check::problem);
+        verdict(watches.chain(lease).chain(checks).chain(self.liveness().err()))
+    }
+
+    /// Fails if a restart would help: an internal task is wedged, or one of the user's liveness checks fails. Trouble
+    /// with the API server never counts. A task that dies ends [`run`](crate::Operator::run) with an error.
+    pub fn liveness(&self) -> Result<(), String> {
+        let Some(assembly) = self.assembly() else {
+            // The sender goes when `run` ends. Until it begins, there is nothing to restart.
+            return self.running.has_changed().map(drop).map_err(|_| "the operator has stopped".into());
+        };
+        let checks = assembly.liveness_checks.iter().filter_map(Check::problem);
+        verdict(assembly.pulses.problems().into_iter().chain(checks))
+    }
+
+    /// Whether this replica may write just now. Without leader election, a running operator always may.
+    pub fn is_leader(&self) -> bool {
+        self.assembly().is_some_and(|assembly| assembly.elector.as_ref().is_none_or(|elector| elector.is_leader()))
     }
 
     /// Every metric, in the OpenMetrics text format.
     pub fn metrics(&self) -> String {
-        self.shared().map(|shared| shared.metrics.encode()).unwrap_or_default()
+        self.assembly().map_or("# EOF\n".into(), |assembly| assembly.shared.metrics.encode(|| assembly.sample()))
     }
 
     /// Waits until the operator has caught up: its caches equal the server, and no pass is running or in line. Passes
     /// that wait for a time do not count.
     ///
-    /// This lists every watched kind, so it is for tests and tools. It never returns if the operator has stopped.
+    /// This lists every watched kind, so it is for tests and tools. It never returns if the operator has stopped,
+    /// or while it stands by with passes in line.
     pub async fn settled(&self) {
         let assembly = self.started().await;
         let shared = &*assembly.shared;
@@ -52,7 +74,7 @@ impl Monitor {
 
     /// Each primary whose last pass did not end ready, and why.
     pub fn unready_primaries(&self) -> Vec<(String, crate::Error)> {
-        let Some(assembly) = self.running.borrow().clone() else { return Vec::new() };
+        let Some(assembly) = self.assembly() else { return Vec::new() };
         let engine = assembly.shared.engine();
         let unready = engine.memories().filter_map(|(controller, key, memory)| {
             Some((format!("{} {key}", assembly.plans[controller].primary.kind), *memory.unready.clone()?))
@@ -68,9 +90,39 @@ impl Monitor {
         }
     }
 
-    fn shared(&self) -> Option<Arc<Shared>> {
-        self.running.borrow().as_ref().map(|assembly| assembly.shared.clone())
+    fn assembly(&self) -> Option<Arc<Assembly>> {
+        self.running.borrow().clone()
     }
+}
+
+impl Assembly {
+    /// Sets the metrics that are measured on demand.
+    fn sample(&self) {
+        let shared = &self.shared;
+        shared.metrics.requests.in_flight.set(shared.api.in_flight() as i64);
+        if let Some(elector) = &self.elector {
+            elector.metrics.leading.set(elector.is_leader().into());
+        }
+        for watcher in &shared.watchers {
+            watcher.metrics.ready.set(watcher.problem().is_none().into());
+            watcher.metrics.staleness.set(watcher.staleness().as_secs_f64());
+        }
+        let Some(engine) = shared.engine_within(SCRAPE_PATIENCE) else { return };
+        for (controller, plan) in self.plans.iter().enumerate() {
+            plan.metrics.sample(&engine.load(controller));
+        }
+        for watcher in &shared.watchers {
+            let objects = engine.cache().store(watcher.id).objects(None);
+            let (count, bytes) = objects.fold((0, 0), |(count, bytes), object| (count + 1, bytes + object.size()));
+            watcher.metrics.objects.set(count);
+            watcher.metrics.bytes.set(bytes as i64);
+        }
+    }
+}
+
+fn verdict(problems: impl Iterator<Item = String>) -> Result<(), String> {
+    let problems: Vec<_> = problems.collect();
+    if problems.is_empty() { Ok(()) } else { Err(problems.join("\n")) }
 }
 
 impl fmt::Debug for Monitor {

@@ -1,12 +1,20 @@
 //! A pass from start to end: finalizer, reconciler or cleanup, pruning, status.
 
-use std::{any::Any, panic::AssertUnwindSafe, sync::Arc};
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use futures::FutureExt;
 use tracing::Instrument;
 
-use super::{Cleanup, Pass, Verdict, status::Draft};
-use crate::{Error, Meaning, Result, controller::Erased, format, object::View, queue::Cause};
+use super::{Cleanup, Pass, Verdict, pause::is_paused, status::Draft};
+use crate::{
+    Error, Event, Meaning, Result,
+    controller::Erased,
+    error::{WITHHELD, text_of},
+    format,
+    json::items,
+    object::View,
+    queue::Cause,
+};
 
 impl Pass {
     pub(crate) async fn run(self: Arc<Self>) {
@@ -15,10 +23,16 @@ impl Pass {
             controller = &*self.plan.name,
             kind = %self.plan.primary.kind,
             object = %self.address.key,
+            uid = &*self.primary().uid,
             woken_by = %self.describe_cause(),
         );
+        let waited = self.shared.engine().waited(self.id);
+        let _stopwatch = self.plan.metrics.time_pass(waited);
         async {
             let mut verdict = self.contained(self.work()).await.unwrap_or_else(Verdict::Stopped);
+            if let Some(unready) = verdict.unready_mut() {
+                self.redact(&mut unready.message);
+            }
             if !self.state.lock().superseded
                 && let Err(error) = self.publish(&verdict).await
             {
@@ -39,15 +53,22 @@ impl Pass {
         match tokio::time::timeout(limit, AssertUnwindSafe(work).catch_unwind()).await {
             Ok(Ok(result)) => result,
             Ok(Err(panic)) => {
-                Err(Error::retry(format_args!("the pass panicked: {}", text_of(&*panic))).reason("Panicked"))
+                self.plan.metrics.panics.inc();
+                // Nobody chose the words of a panic for publication, and a failed `unwrap` quotes whatever it held.
+                let text = if self.plan.secrets().is_some() { WITHHELD } else { text_of(&*panic) };
+                Err(Error::retry(format_args!("the pass panicked: {text}")).reason("Panicked"))
             }
-            Err(_) => Err(Error::retry(format_args!("the pass did not end within {limit:?}")).reason("TimedOut")),
+            Err(_) => {
+                self.plan.metrics.timeouts.inc();
+                Err(Error::retry(format_args!("the pass did not end within {limit:?}")).reason("TimedOut"))
+            }
         }
     }
 
     async fn work(self: &Arc<Self>) -> Result<Verdict> {
-        self.shared.current(&self.address).await?;
-        if let Some(finalizer) = &self.plan.finalizer {
+        let current = self.shared.current(&self.address).await?;
+        let was_paused = current.is_some_and(|current| is_paused(&current));
+        if let Some(finalizer) = self.plan.finalizer.as_ref().filter(|_| !was_paused) {
             self.add_finalizer(&finalizer.name).await?;
         }
         // The reconciler gets the primary as it is after that, so the finalizer costs no pass of its own.
@@ -55,7 +76,13 @@ impl Pass {
         let deleting = primary.is_deleting();
         {
             let mut state = self.state.lock();
-            (state.status, state.primary) = (Draft::new(primary.clone()), primary);
+            (state.status, state.primary) = (Draft::new(primary.clone()), primary.clone());
+        }
+        match (self.heed_pause(&primary)?, was_paused) {
+            (true, _) => return Ok(Verdict::Paused),
+            // It was resumed just now, and has no finalizer yet.
+            (false, true) => return Box::pin(self.work()).await,
+            (false, false) => {}
         }
         if deleting {
             return self.clean_up().await;
@@ -111,6 +138,10 @@ impl Pass {
             Verdict::Stopped(error) if error.meaning == Meaning::Wait => tracing::debug!("waiting: {error}"),
             Verdict::Stopped(error) => {
                 tracing::error!(reason = &*error.reason, retry = error.meaning == Meaning::Retry, "{error}");
+                self.plan.metrics.terminal_errors.inc_by((error.meaning == Meaning::Terminal).into());
+                if !self.is_old_news(error) {
+                    self.record(Event::warning(error.reason.clone(), error));
+                }
             }
             _ => {}
         }
@@ -126,6 +157,12 @@ impl Pass {
         state.memory.unready = verdict.unready().cloned().map(Box::new);
     }
 
+    /// Whether a restart has only found again what the status already said, so that an Event would be a wasted write.
+    fn is_old_news(&self, error: &Error) -> bool {
+        let says_so = |c: &serde_json::Value| c["reason"] == *error.reason && c["message"] == error.message;
+        self.cause == Cause::Start && items(&self.primary().status()["conditions"]).iter().any(says_so)
+    }
+
     fn describe_cause(&self) -> String {
         match &self.cause {
             Cause::Start => "start-up".into(),
@@ -139,9 +176,4 @@ impl Pass {
     pub(crate) fn decode_primary<K: serde::de::DeserializeOwned>(&self) -> Result<K> {
         View::new(&self.plan.primary.kind, &self.primary()).decode()
     }
-}
-
-fn text_of(panic: &(dyn Any + Send)) -> &str {
-    let owned = || panic.downcast_ref::<String>().map(String::as_str);
-    panic.downcast_ref::<&str>().copied().or_else(owned).unwrap_or("no message")
 }

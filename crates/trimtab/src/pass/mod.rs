@@ -3,6 +3,8 @@
 mod finalizer;
 mod lifecycle;
 mod outcome;
+mod pause;
+mod redact;
 mod status;
 mod write;
 
@@ -27,6 +29,7 @@ use crate::{
     Error, Result,
     apply::{Memo, Owner},
     controller::Plan,
+    elector::Fence,
     engine::{Ending, Next, Start},
     interest::{Lens, PrimaryId},
     kind::Address,
@@ -52,6 +55,8 @@ pub(crate) struct Pass {
     pub(crate) id: PrimaryId,
     pub(crate) address: Address,
     pub(crate) attempt: u32,
+    /// The right under which this pass writes.
+    pub(crate) fence: Fence,
     cause: Cause,
     state: Mutex<State>,
 }
@@ -74,7 +79,7 @@ struct State {
 }
 
 impl Pass {
-    pub(crate) fn new(shared: Arc<Shared>, plan: Arc<Plan>, start: Start<Memory>) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>, plan: Arc<Plan>, start: Start<Memory>, fence: Fence) -> Self {
         let Start { id, object, cause, attempt, memory, .. } = start;
         let address = Address { kind: plan.primary.id, key: object.key.clone() };
         let state = State {
@@ -89,7 +94,7 @@ impl Pass {
             // What holds if the pass is cancelled before it can say.
             ending: Ending { complete: false, next: Next::Retry { at_least: Duration::ZERO } },
         };
-        Self { shared, plan, id, address, attempt, cause, state: Mutex::new(state) }
+        Self { shared, plan, id, address, attempt, fence, cause, state: Mutex::new(state) }
     }
 
     pub(crate) fn primary(&self) -> Arc<Object> {

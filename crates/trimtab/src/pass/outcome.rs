@@ -53,6 +53,8 @@ pub(crate) enum Verdict {
     Finalized,
     /// There was nothing for the reconciler to do, and it was not called.
     Skipped,
+    /// The primary is paused, and the reconciler was not called.
+    Paused,
 }
 
 impl Verdict {
@@ -61,7 +63,15 @@ impl Verdict {
         match self {
             Self::Complete { unready, .. } => unready.as_ref(),
             Self::Stopped(error) => Some(error),
-            Self::Finalized | Self::Skipped => None,
+            Self::Finalized | Self::Skipped | Self::Paused => None,
+        }
+    }
+
+    pub(super) fn unready_mut(&mut self) -> Option<&mut Error> {
+        match self {
+            Self::Complete { unready, .. } => unready.as_mut(),
+            Self::Stopped(error) => Some(error),
+            Self::Finalized | Self::Skipped | Self::Paused => None,
         }
     }
 
@@ -73,12 +83,12 @@ impl Verdict {
             _ => Next::Never,
         };
         let next = delay.map_or(next, |delay| next.no_later_than(delay));
-        Ending { complete: !matches!(self, Self::Stopped(_)), next }
+        Ending { complete: !matches!(self, Self::Stopped(_) | Self::Paused), next }
     }
 
     pub(super) fn result(&self) -> Option<PassResult> {
         Some(match (self, self.ending().next) {
-            (Self::Skipped, _) => return None,
+            (Self::Skipped | Self::Paused, _) => return None,
             (Self::Stopped(error), _) if error.meaning != Meaning::Wait => PassResult::Error,
             (_, Next::After(Duration::ZERO)) => PassResult::Requeue,
             (_, Next::After(_)) => PassResult::RequeueAfter,

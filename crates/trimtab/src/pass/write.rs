@@ -143,7 +143,7 @@ impl Pass {
         let request = write.into_request(&kind, key, before.map(|before| &**before), &self.plan.patch_manager);
 
         let flight = self.shared.begin_request(address)?;
-        let answer = self.shared.api.fetch(request).await;
+        let answer = self.shared.api.write(request, &self.fence).await;
         self.shared.doubt_other_versions(address);
         let written = match answer.and_then(|body| read_answer(&body, &verb, before)) {
             Ok(written) => written,
@@ -157,6 +157,7 @@ impl Pass {
                 return Err(error.about(name, &kind, key));
             }
         };
+        self.plan.metrics.writes.inc();
         tracing::debug!(target: "trimtab::write", "{name} {kind} {key}");
 
         let after = (!written.gone).then(|| written.object.clone());
@@ -181,7 +182,10 @@ impl Pass {
         for _ in self.attempts() {
             let current = self.shared.current(address).await?;
             let Some(object) = current.filter(|current| &*current.uid == uid) else { return Ok(None) };
-            let Some(write) = plan(&object)? else { return Ok(Some(Written { object, gone: false })) };
+            let Some(write) = plan(&object)? else {
+                self.plan.metrics.writes_skipped.inc();
+                return Ok(Some(Written { object, gone: false }));
+            };
             if let Some(written) = self.send(address, Some(&object), write).await? {
                 return Ok(Some(written));
             }

@@ -75,6 +75,19 @@ impl Cursor {
         self.needs_list = true;
     }
 
+    /// The round was cut short, because a list is wanted now.
+    pub(crate) fn handle_interrupted(&mut self, now: Instant) {
+        let stage = std::mem::replace(&mut self.stage, Stage::Opening);
+        if matches!(stage, Stage::Watching { since } if now - since >= PROBATION) {
+            self.trouble.take_if(|trouble| !trouble.silent);
+        }
+        self.needs_list = true;
+    }
+
+    pub(crate) fn verified(&self) -> Option<Instant> {
+        self.verified
+    }
+
     /// A streaming list failed. Returns whether to page instead at once; a server that cannot stream says so in
     /// several ways, some of which are not errors at all.
     pub(crate) fn handle_stream_list_failure(&mut self, error: &ApiError) -> bool {

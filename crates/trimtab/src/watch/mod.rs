@@ -6,22 +6,27 @@ mod events;
 use std::{
     convert::Infallible,
     fmt,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
 use serde::Deserialize;
-use tokio::time::timeout;
+use tokio::{sync::Notify, time::timeout};
 
+pub(crate) use self::events::{EventKind, Events};
 use self::{
     cursor::{Cursor, Opening},
-    events::{Event, EventKind, Events},
+    events::Event,
 };
 use crate::{
     api::{ApiError, Request},
     cache::{Store, WatchId},
     kind::{Kind, KindId},
+    metrics::{Metrics, WatchMetrics},
     object::{Object, Version},
     shared::Shared,
 };
@@ -53,20 +58,58 @@ pub(crate) struct Watcher {
     kind: Arc<Kind>,
     namespace: Option<String>,
     cursor: Mutex<Cursor>,
+    /// Whether the store can be read. A copy, so that a probe need not wait for the engine.
+    synced: AtomicBool,
+    list_wanted: Notify,
+    created: Instant,
+    pub(crate) metrics: WatchMetrics,
 }
 
 impl Watcher {
-    pub(crate) fn new(id: WatchId, kind_id: KindId, kind: Arc<Kind>, namespace: Option<String>) -> Self {
-        Self { id, kind_id, kind, namespace, cursor: Mutex::new(Cursor::new(fastrand::Rng::new())) }
+    pub(crate) fn new(id: WatchId, kind_id: KindId, kind: Arc<Kind>, namespace: Option<String>, all: &Metrics) -> Self {
+        Self {
+            metrics: all.watch(&kind, namespace.as_deref()),
+            id,
+            kind_id,
+            kind,
+            namespace,
+            cursor: Mutex::new(Cursor::new(fastrand::Rng::new())),
+            synced: AtomicBool::new(false),
+            list_wanted: Notify::new(),
+            created: Instant::now(),
+        }
     }
 
     /// Why this watch cannot be relied on, if it cannot.
-    pub(crate) fn problem(&self, shared: &Shared) -> Option<String> {
-        let synced = self.mark(shared).is_some();
-        self.cursor.lock().problem(synced, Instant::now()).map(str::to_owned)
+    pub(crate) fn problem(&self) -> Option<String> {
+        self.cursor.lock().problem(self.synced.load(Relaxed), Instant::now()).map(str::to_owned)
+    }
+
+    /// How long it is since a consistent read of the kind succeeded.
+    pub(crate) fn staleness(&self) -> Duration {
+        self.cursor.lock().verified().unwrap_or(self.created).elapsed()
+    }
+
+    pub(crate) fn set_synced(&self, synced: bool) {
+        self.synced.store(synced, Relaxed);
+    }
+
+    /// Drops whatever the watch is doing, and lists.
+    pub(crate) fn list_again(&self) {
+        self.list_wanted.notify_one();
     }
 
     pub(crate) async fn run(&self, shared: &Shared) -> Infallible {
+        loop {
+            tokio::select! {
+                biased;
+                () = self.list_wanted.notified() => self.cursor.lock().handle_interrupted(Instant::now()),
+                never = self.rounds(shared) => return never,
+            }
+        }
+    }
+
+    async fn rounds(&self, shared: &Shared) -> Infallible {
         let mut reported = None;
         loop {
             let result = self.round(shared).await;
@@ -74,9 +117,11 @@ impl Watcher {
                 tracing::debug!(watch = %self, "reconnecting: {error}");
             }
             let pause = self.cursor.lock().handle_end(result, Instant::now());
-            let problem = self.problem(shared);
-            if let Some(problem) = problem.as_ref().filter(|_| problem != reported) {
-                tracing::warn!(watch = %self, "{problem}");
+            let problem = self.problem();
+            match &problem {
+                _ if problem == reported => {}
+                Some(problem) => tracing::warn!(watch = %self, "{problem}"),
+                None => tracing::info!(watch = %self, "recovered"),
             }
             reported = problem;
             tokio::time::sleep(pause).await;
@@ -121,20 +166,20 @@ impl Watcher {
     }
 
     async fn list_by_pages(&self, shared: &Shared) -> Result<(), ApiError> {
-        shared.feed(self.id, Store::begin_list);
+        let began = self.begin_list(shared);
         let version = self.pages(shared, self.request(), |items| {
             self.cursor.lock().handle_verified(Instant::now());
             shared.feed(self.id, |store| items.into_iter().for_each(|object| store.listed(object)));
         });
-        self.end_list(shared, version.await?);
+        self.end_list(shared, version.await?, began);
         Ok(())
     }
 
     async fn list_by_stream(&self, shared: &Shared) -> Result<(), ApiError> {
-        shared.feed(self.id, Store::begin_list);
+        let began = self.begin_list(shared);
         let request =
             self.watch_request().param("sendInitialEvents", "true").param("resourceVersionMatch", "NotOlderThan");
-        let mut events = Events::new(shared.api.open(request).await?);
+        let mut events = Events::new(shared.api.open(&request).await?);
         loop {
             let event = timeout(QUICK, events.next()).await.map_err(|_| ApiError::Silent(QUICK))??;
             let Event { kind, object } = event.ok_or(ApiError::Broken("the list ended early".into()))?;
@@ -142,7 +187,7 @@ impl Watcher {
             match kind {
                 EventKind::Added => shared.feed(self.id, |store| store.listed(object)),
                 EventKind::Bookmark if object.metadata().annotations.contains_key("k8s.io/initial-events-end") => {
-                    self.end_list(shared, object.version.clone());
+                    self.end_list(shared, object.version.clone(), began);
                     return Ok(());
                 }
                 // The server ignored the option and sent an ordinary watch, whose list has no end.
@@ -151,15 +196,23 @@ impl Watcher {
         }
     }
 
-    fn end_list(&self, shared: &Shared, version: Version) {
+    fn begin_list(&self, shared: &Shared) -> Instant {
+        shared.feed(self.id, Store::begin_list);
+        Instant::now()
+    }
+
+    fn end_list(&self, shared: &Shared, version: Version, began: Instant) {
         self.cursor.lock().handle_listed();
+        self.metrics.lists.inc();
         shared.feed(self.id, |store| store.end_list(version));
+        shared.engine().handle_listed(self.id, began);
+        shared.work.notify_one();
     }
 
     async fn watch(&self, shared: &Shared, from: &Version) -> Result<(), ApiError> {
         let length = self.cursor.lock().watch_length();
         let request = self.watch_request().param("resourceVersion", from.as_str());
-        let body = shared.api.open(request.param("timeoutSeconds", &length.as_secs().to_string())).await?;
+        let body = shared.api.open(&request.param("timeoutSeconds", &length.as_secs().to_string())).await?;
         self.cursor.lock().handle_watching(Instant::now());
         shared.announce_progress();
 

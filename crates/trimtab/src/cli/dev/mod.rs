@@ -1,6 +1,7 @@
 //! The `dev` subcommand: the operator on a real control plane that lives as long as the command.
 
 mod files;
+mod logging;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -14,7 +15,7 @@ use trimtab_cluster::{Cluster, install_crd};
 
 use self::files::Manifest;
 use super::{
-    block_on, connect, failed, logging,
+    block_on, connect, failed,
     serve::{self, BindAddress},
     signals::Signals,
 };
@@ -45,7 +46,7 @@ pub(super) struct DevArgs {
 }
 
 pub(super) fn main(operator: Operator, args: DevArgs) -> Result<()> {
-    logging::for_development()?;
+    logging::init()?;
     operator.validate()?;
     let manifests = files::load(&args.files)?;
     block_on(async {

@@ -1,0 +1,202 @@
+//! Leader election: the task that holds or awaits a Lease, and hands out a [`Fence`] for each term.
+
+mod candidate;
+mod fence;
+mod lease;
+mod options;
+#[cfg(test)]
+mod simulation;
+
+use std::{
+    fmt,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    time::{sleep_until, timeout_at},
+};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::fence::Fence;
+pub use self::options::Election;
+use self::{
+    candidate::{Action, Candidate, Timing},
+    fence::Grant,
+    lease::{Lease, Remote},
+};
+use crate::{api::ApiError, format, metrics::LeaseMetrics, object::Key, shared::Shared};
+
+pub(crate) struct Elector {
+    key: Key,
+    timing: Timing,
+    /// The fence of the latest term.
+    term: watch::Sender<Option<Fence>>,
+    resigned: CancellationToken,
+    problem: Mutex<Option<String>>,
+    pub(crate) metrics: LeaseMetrics,
+}
+
+impl Elector {
+    pub(crate) fn new(election: Election, operator: &str, shared: &Shared) -> Self {
+        let name = election.name.unwrap_or_else(|| format::leader_lease(operator));
+        let namespace = election.namespace.as_deref().unwrap_or(shared.api.client().default_namespace());
+        Self {
+            key: Key::new(Some(namespace), &name),
+            timing: election.timing,
+            term: watch::Sender::new(None),
+            resigned: CancellationToken::new(),
+            problem: Mutex::new(Some("not read yet".into())),
+            metrics: shared.metrics.lease(&name),
+        }
+    }
+
+    pub(crate) fn is_leader(&self) -> bool {
+        self.term.borrow().as_ref().is_some_and(Fence::is_open)
+    }
+
+    /// Why this replica could never lead. Standing by is no problem, and the watches speak for the connection.
+    pub(crate) fn problem(&self) -> Option<String> {
+        self.problem.lock().clone()
+    }
+
+    /// Waits until this replica leads.
+    pub(crate) async fn term(&self) -> Fence {
+        let mut terms = self.term.subscribe();
+        loop {
+            if let Some(fence) = terms.borrow_and_update().clone().filter(Fence::is_open) {
+                return fence;
+            }
+            _ = terms.changed().await;
+        }
+    }
+
+    /// Makes [`run`](Self::run) close the fence, release the Lease and return.
+    pub(crate) fn resign(&self) {
+        self.resigned.cancel();
+    }
+
+    pub(crate) async fn run(&self, shared: &Shared) {
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "trimtab".into());
+        let mut candidate = Candidate::new(format::lease_holder(&host, fastrand::u64(..)), self.timing);
+        // A request that hangs must leave time for another before the deadline.
+        let mut remote = Remote::new(&shared.api, &self.key, self.timing.renew_deadline / 2);
+        let (mut grant, mut claim_refused) = (None, false);
+        loop {
+            let resigned = self.resigned.is_cancelled();
+            if resigned {
+                candidate.resign();
+            }
+            grant = self.publish(grant, &candidate);
+            let action = candidate.next(Instant::now());
+            // A write is seen through, because its outcome decides whether there is a Lease to release.
+            let writes = resigned || (action == Action::Claim && shared.engine().can_work());
+            let result = tokio::select! {
+                biased;
+                () = self.resigned.cancelled(), if !writes => continue,
+                result = self.perform(&action, &mut candidate, &mut remote, shared) => result,
+            };
+            let refusal = result.as_ref().err().filter(|error| matches!(error.code(), Some(401 | 403 | 404 | 422)));
+            match action {
+                Action::Leave => return,
+                Action::Claim => claim_refused = self.report(refusal.filter(|error| !error.is_absence_of(&self.key))),
+                Action::Read if refusal.is_some() || (result.is_ok() && !claim_refused) => _ = self.report(refusal),
+                Action::Watch(_) if result.is_ok() => claim_refused = self.report(None),
+                _ => {}
+            }
+            if let Err(error) = result {
+                self.handle_error(&error, &mut candidate);
+            }
+        }
+    }
+
+    async fn perform(
+        &self,
+        action: &Action,
+        candidate: &mut Candidate,
+        remote: &mut Remote<'_>,
+        shared: &Shared,
+    ) -> Result<(), ApiError> {
+        match *action {
+            Action::Read => self.observe(remote.read().await?, candidate, shared),
+            Action::Watch(until) => {
+                if let Ok(change) = timeout_at(until.into(), remote.next_change()).await {
+                    self.observe(change?, candidate, shared);
+                }
+            }
+            Action::Claim => {
+                // A replica that cannot see would only keep the Lease from one that can.
+                shared.until(|| shared.engine().can_work().then_some(())).await;
+                let (holder, duration) = (&candidate.identity, self.timing.lease_duration);
+                let (spec, sent) = (lease::claim(candidate.seen(), holder, duration, Timestamp::now()), Instant::now());
+                candidate.begin_claim();
+                let lease = remote.write(candidate.seen(), spec).await?;
+                candidate.handle_claimed(lease, sent, Instant::now());
+            }
+            Action::Release => {
+                let lease = remote.write(candidate.seen(), lease::release()).await?;
+                candidate.handle_seen(Some(lease), Instant::now());
+                tracing::info!(lease = %self.key, "released the Lease");
+            }
+            Action::Sleep(until) => sleep_until(until.into()).await,
+            Action::Leave => {}
+        }
+        Ok(())
+    }
+
+    fn observe(&self, lease: Option<Lease>, candidate: &mut Candidate, shared: &Shared) {
+        let holder = lease.as_ref().and_then(Lease::holder).filter(|holder| *holder != candidate.identity);
+        if let Some(holder) = holder.filter(|_| lease.as_ref() != candidate.seen()) {
+            if candidate.seen().and_then(Lease::holder) != Some(holder) {
+                tracing::info!(lease = %self.key, "standing by for {holder}");
+            }
+            // The leader lives, and has seen to those. What it leaves undone must not wait behind them.
+            shared.engine().demote_changes();
+        }
+        candidate.handle_seen(lease, Instant::now());
+    }
+
+    fn handle_error(&self, error: &ApiError, candidate: &mut Candidate) {
+        let now = Instant::now();
+        if candidate.deadline(now).is_some() {
+            self.metrics.slow_renewals.inc();
+            tracing::warn!(lease = %self.key, "cannot renew the Lease: {error}");
+        } else {
+            tracing::debug!(lease = %self.key, "{error}");
+        }
+        if error.code() == Some(409) || error.is_absence_of(&self.key) {
+            return candidate.handle_conflict();
+        }
+        let after_refusal = if error.is_rejection() { self.timing.retry_period } else { Duration::ZERO };
+        candidate.handle_failure(error.retry_after().unwrap_or(after_refusal).min(self.timing.lease_duration), now);
+    }
+
+    /// Brings the fence into line with the candidate. After a lapse, however short, a new term begins.
+    fn publish(&self, grant: Option<Grant>, candidate: &Candidate) -> Option<Grant> {
+        let deadline = candidate.deadline(Instant::now())?;
+        grant.filter(|grant| grant.extend(deadline)).or_else(|| {
+            tracing::info!(lease = %self.key, "leading as {}", candidate.identity);
+            let grant = Grant::until(deadline);
+            self.term.send_replace(Some(grant.fence()));
+            Some(grant)
+        })
+    }
+
+    /// Returns whether there is a refusal.
+    fn report(&self, refusal: Option<&ApiError>) -> bool {
+        let problem = refusal.map(|error| format!("refused: {error}"));
+        let earlier = std::mem::replace(&mut *self.problem.lock(), problem.clone());
+        if let Some(problem) = problem.as_ref().filter(|_| problem != earlier) {
+            tracing::warn!(lease = %self.key, "{problem}");
+        }
+        problem.is_some()
+    }
+}
+
+impl fmt::Display for Elector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Lease {}", self.key)
+    }
+}

@@ -1,0 +1,59 @@
+//! The tasks of a running operator, and the order in which they stop.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::{OperatorError, assemble::Assembly};
+
+/// With the default time for draining, this stays under the 30 s that Kubernetes gives a Pod to stop.
+const RELEASE_LIMIT: Duration = Duration::from_secs(3);
+
+impl Assembly {
+    /// Once `shutdown` resolves: stops taking work, drains, and releases the Lease.
+    pub(super) async fn run(self: Arc<Self>, shutdown: impl Future<Output = ()>) -> Result<(), OperatorError> {
+        let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
+        for (at, watcher) in self.shared.watchers.iter().enumerate() {
+            let shared = self.shared.clone();
+            let watch = async move { match shared.watchers[at].run(&shared).await {} };
+            tasks.spawn(self.with_pulse(format!("the watch of {watcher}"), watch));
+        }
+        let shared = self.shared.clone();
+        let record = async move { match shared.events.run(&shared).await {} };
+        tasks.spawn(self.with_pulse("the Event recorder".into(), record));
+
+        let mut election = JoinSet::new();
+        if let Some(elector) = self.elector.clone() {
+            let shared = self.shared.clone();
+            election.spawn(self.with_pulse("the elector".into(), async move { elector.run(&shared).await }));
+        }
+        let (this, stopped) = (self.clone(), stop.clone());
+        tasks.spawn(self.with_pulse("the dispatcher".into(), async move { this.dispatch(&stopped).await }));
+
+        let signal = shutdown.then(|()| {
+            stop.cancel();
+            std::future::pending()
+        });
+        // Only the dispatcher ends without dying.
+        let ending = tokio::select! {
+            Some(ending) = tasks.join_next() => ending,
+            Some(ending) = election.join_next() => ending,
+            never = signal => never,
+        };
+        drop(tasks);
+        if let Some(elector) = &self.elector {
+            elector.resign();
+            if tokio::time::timeout(RELEASE_LIMIT, election.join_next()).await.is_err() {
+                tracing::warn!("cannot release the {elector}, so a standby must wait for it to expire");
+            }
+        }
+        ending.map_err(|death| OperatorError::TaskDied(death.to_string()))
+    }
+
+    fn with_pulse<F: Future<Output = ()>>(&self, name: String, task: F) -> impl Future<Output = ()> + use<F> {
+        let pulses = self.pulses.clone();
+        async move { pulses.attach(name, task).await }
+    }
+}

@@ -1,0 +1,49 @@
+//! Keeping the values of Secrets out of what a pass says.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+
+use super::Pass;
+use crate::object::View;
+
+/// Shorter values turn up in any text by chance, and hiding them there would give them away.
+const SHORTEST: usize = 6;
+const MASK: &str = "[redacted]";
+
+impl Pass {
+    /// Masks the values of the Secrets that this pass has named. Other Secrets are left out, or else whoever can put
+    /// words into a message could test guesses at them.
+    pub(crate) fn redact(&self, text: &mut String) {
+        let Some(secrets) = self.plan.secrets() else { return };
+        let mut named: Vec<_> = self.state.lock().kept.iter().cloned().collect();
+        named.push(self.address.clone());
+        let engine = self.shared.engine();
+        let named = named.iter().filter(|address| address.kind == secrets.id);
+        let objects: Vec<_> = named.filter_map(|address| engine.cache().get(address).cloned()).collect();
+        drop(engine);
+
+        let mut spellings = Vec::new();
+        for object in &objects {
+            let view = View::new(&secrets.kind, object);
+            let values = view.json()["data"].as_object().into_iter().flatten().filter_map(|(_, value)| value.as_str());
+            spellings.extend(values.flat_map(spellings_of));
+        }
+        // One value may be a part of another.
+        spellings.sort_by_key(|spelling| std::cmp::Reverse(spelling.len()));
+        for spelling in spellings {
+            *text = text.replace(&spelling, MASK);
+        }
+    }
+}
+
+/// A value as it is stored, and as `Display` and `Debug` print it.
+fn spellings_of(stored: &str) -> Vec<String> {
+    let bytes = BASE64_STANDARD.decode(stored).unwrap_or_default();
+    let text = String::from_utf8_lossy(&bytes);
+    let text = text.trim();
+    if text.len() < SHORTEST {
+        return Vec::new();
+    }
+    let on_one_line = text.lines().map(str::trim).collect::<Vec<_>>().join(" ");
+    let quoted = format!("{text:?}");
+    vec![stored.into(), text.into(), on_one_line, quoted[1..quoted.len() - 1].into(), format!("{bytes:?}")]
+}
