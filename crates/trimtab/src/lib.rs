@@ -45,6 +45,7 @@ mod operator;
 mod pass;
 mod queue;
 mod shared;
+mod signal;
 mod watch;
 pub mod workflow;
 

@@ -18,6 +18,7 @@ use crate::{
     metrics::Metrics,
     object::Object,
     pass::Memory,
+    signal::Signals,
     watch::Watcher,
 };
 
@@ -27,6 +28,7 @@ const MAX_REFRESHES: usize = 5;
 pub(crate) struct Shared {
     pub(crate) api: Api,
     pub(crate) watchers: Vec<Watcher>,
+    pub(crate) signals: Signals,
     pub(crate) metrics: Metrics,
     pub(crate) events: Recorder,
     /// Tells the dispatcher that a pass may be due.
@@ -39,9 +41,15 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn new(api: Api, engine: Engine<Memory>, watchers: Vec<Watcher>, metrics: Metrics) -> Self {
+    pub(crate) fn new(
+        api: Api,
+        engine: Engine<Memory>,
+        watchers: Vec<Watcher>,
+        signals: Signals,
+        metrics: Metrics,
+    ) -> Self {
         let (events, work, listings, progress) = Default::default();
-        Self { api, watchers, metrics, events, work, engine: Mutex::new(engine), listings, progress }
+        Self { api, watchers, signals, metrics, events, work, engine: Mutex::new(engine), listings, progress }
     }
 
     /// Never hold this across an await, and feed stores through [`feed`](Self::feed).

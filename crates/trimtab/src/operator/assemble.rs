@@ -17,6 +17,7 @@ use crate::{
     metrics::Metrics,
     pass::StatusShape,
     shared::Shared,
+    signal::Signals,
     watch::Watcher,
 };
 
@@ -79,10 +80,11 @@ impl Operator {
             backoff,
         });
         let terms = terms.collect();
+        let signals = Signals::add_to(&mut cache);
         let mut engine = Engine::new(cache, terms, fastrand::Rng::new());
         rates.into_iter().enumerate().for_each(|(controller, rate)| engine.limit_rate(controller, rate));
         let api = Api::new(client, self.settings.max_in_flight, metrics.requests.clone());
-        let shared = Arc::new(Shared::new(api, engine, watchers, metrics));
+        let shared = Arc::new(Shared::new(api, engine, watchers, signals, metrics));
         Ok(Assembly {
             elector: self.settings.election.map(|election| Arc::new(Elector::new(election, &self.name, &shared))),
             shared,
