@@ -14,11 +14,11 @@ pub(crate) struct IndexId(usize);
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Term {
     pub(crate) index: IndexId,
-    /// `None` for an object that could never be decoded, and so might belong under any value.
+    /// `None` for an object that the user's function has never had an answer for, and so might belong under any value.
     pub(crate) value: Option<Arc<str>>,
 }
 
-/// The values for one object, or `None` if it cannot be decoded or the user's function panicked.
+/// The values for one object, or `None` if the user's function panicked or needs a part that cannot be decoded.
 pub(crate) type Extract = Arc<dyn Fn(&View<'_>) -> Option<Vec<Arc<str>>> + Send + Sync>;
 
 #[derive(Clone)]

@@ -151,6 +151,12 @@ impl Cache {
         shelf.indexes.terms(&View::new(&shelf.kind, object), existed)
     }
 
+    /// One of the [`members`](Self::members) that counts only because its place in the query's index is unknown.
+    pub(crate) fn unfiled(&self, query: &Query) -> Option<Key> {
+        let unknown = Term { index: query.term.as_ref()?.index, value: None };
+        self.members(&Query { term: Some(unknown), ..query.clone() }).into_keys().next()
+    }
+
     pub(crate) fn members(&self, query: &Query) -> Members {
         let indexes = &self.shelves[query.kind.0].indexes;
         let member = |object: &Arc<Object>| {

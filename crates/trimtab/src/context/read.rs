@@ -14,7 +14,7 @@ use crate::{
     controller::{Access, Declared, Wanted},
     interest::{Depth, Lens, SetLens},
     kind::{Address, Kind},
-    object::{Object, View},
+    object::{Key, Object, View},
     pass::Pass,
     shared::unwatched,
 };
@@ -44,10 +44,19 @@ impl<K> Context<K> {
     pub async fn list<T: KubeObject>(&self, filter: Filter<T>) -> Result<Vec<T>> {
         let Filter { relation, within, labels, kind, .. } = filter;
         let listed = self.pass.list(RustType::of::<T>(), kind, relation, within, labels).await;
-        let decode =
-            |(kind, members): (&Kind, Members)| members.values().map(|m| View::new(kind, m).decode()).collect();
-        self.pass.needed(listed.and_then(decode))
+        self.pass.needed(listed.and_then(|Listed { kind, members, unfiled }| {
+            let decoded = members.values().map(|member| View::new(kind, member).decode()).collect::<Result<_>>()?;
+            let Some(key) = unfiled else { return Ok(decoded) };
+            Err(Error::terminal(format_args!("an index or a mapper panicked on {kind} {key}")).reason("Panicked"))
+        }))
     }
+}
+
+struct Listed<'a> {
+    kind: &'a Kind,
+    members: Members,
+    /// One that is among the members only because the index cannot rule it out.
+    unfiled: Option<Key>,
 }
 
 impl Pass {
@@ -64,7 +73,7 @@ impl Pass {
         relation: Relation,
         within: Within,
         labels: Selector,
-    ) -> Result<(&Kind, Members)> {
+    ) -> Result<Listed<'_>> {
         let access = if matches!(relation, Relation::Children) { Access::Own } else { Access::Read };
         let kind = kind.as_ref().map(|kind| (&*kind.api_version, &*kind.kind));
         let declared = self.plan.find(&Wanted { rust_type, kind, access })?;
@@ -83,7 +92,10 @@ impl Pass {
         let query = Query { kind: declared.id, namespace: namespace.map(Arc::from), term, labels };
 
         self.shared.trust(declared.id, namespace).await?;
-        Ok((&declared.kind, self.shared.engine().look_at_set(self.id, SetLens { query, depth: Depth::Members })))
+        let mut engine = self.shared.engine();
+        let unfiled = engine.cache().unfiled(&query);
+        let members = engine.look_at_set(self.id, SetLens { query, depth: Depth::Members });
+        Ok(Listed { kind: &declared.kind, members, unfiled })
     }
 
     /// The index entry that holds every match, so that neither the read nor the wake rule scans the kind.

@@ -4,7 +4,7 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 
 use kube::core::{ApiResource, DynamicObject, discovery::Scope};
 
-use crate::{Index, KubeObject, Name, cache::Extract, context::RustType, error::contain, kind::Kind, object::View};
+use crate::{Index, KubeObject, Name, cache::Extract, context::RustType, kind::Kind, object::View};
 
 /// What a controller may do with a kind. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,7 +14,7 @@ pub(crate) enum Access {
     Own,
 }
 
-/// The primaries that one object maps to, or `None` if it cannot be decoded or the mapper panicked.
+/// The primaries that one object maps to, or `None` if the mapper has no answer for it.
 pub(crate) type Mapper = Arc<dyn Fn(&View<'_>) -> Option<Vec<Name>> + Send + Sync>;
 
 /// A kind that a controller uses, with options, for [`Controller::watch`](crate::Controller::watch).
@@ -93,10 +93,7 @@ impl<T: KubeObject> Watch<T> {
     /// Keeps `index`, for [`Index::is`].
     #[must_use]
     pub fn index(mut self, index: Index<T>) -> Self {
-        let values = move |object: &View<'_>| {
-            let object = object.typed::<T>()?;
-            contain(|| (index.values)(&object).into_iter().map(Arc::from).collect())
-        };
+        let values = move |object: &View<'_>| Some(object.answer(index.values)?.into_iter().map(Arc::from).collect());
         self.declaration.indexes.push((index.name, Arc::new(values)));
         self
     }
@@ -108,10 +105,8 @@ impl<T: KubeObject> Watch<T> {
     /// `mapper` runs on every change to the kind, so it must be quick and depend on nothing else.
     #[must_use]
     pub fn maps<I: IntoIterator<Item: Into<Name>>>(mut self, mapper: impl Fn(&T) -> I + Send + Sync + 'static) -> Self {
-        self.declaration.mappers.push(Arc::new(move |object| {
-            let object = object.typed::<T>()?;
-            contain(|| mapper(&object).into_iter().map(Into::into).collect())
-        }));
+        let names = move |object: &T| mapper(object).into_iter().map(Into::into).collect();
+        self.declaration.mappers.push(Arc::new(move |object| object.answer(&names)));
         self
     }
 

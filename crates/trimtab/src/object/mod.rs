@@ -2,6 +2,7 @@
 
 mod claim;
 mod key;
+mod mend;
 mod parse;
 mod view;
 
