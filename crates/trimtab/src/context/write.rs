@@ -12,7 +12,7 @@ use crate::{
     interest::Lens,
     json::{self, map_at},
     kind::{Address, Kind},
-    object::{Object, Origin, View},
+    object::{Object, Origin, Version, View},
     pass::{Pass, Verb, Write},
 };
 
@@ -66,7 +66,7 @@ impl Patch {
         let mut body = self.body.clone();
         let unchanged = |edit: &dyn Fn(&mut Value) -> bool| {
             let mut result = object.json().clone();
-            edit(&mut result) && json::same(&result, object.json())
+            edit(&mut result) && json::same(&as_stored(result, object, self.status), object.json())
         };
         let (verb, needless) = match self.form {
             Form::Merge | Form::Apply if !body.is_object() => return Err(invalid(&"it must be a JSON object")),
@@ -88,6 +88,26 @@ impl Patch {
         };
         Ok((!needless).then_some(Write { verb, status: self.status, body }))
     }
+}
+
+/// What the server makes of `sent` when it is written over `current`, or over its status.
+fn as_stored(mut sent: Value, current: &View<'_>, status: bool) -> Value {
+    map_at(&mut sent, &["metadata"]).retain(|field, value| {
+        // Managed fields are not cached, so an empty list of them may well be a change.
+        field == "managedFields" || !json::is_empty(value)
+    });
+    if !status {
+        return sent;
+    }
+    // Built-in kinds take metadata through their status too.
+    let mut stored = current.json().clone();
+    for part in ["metadata", "status"] {
+        match map_at(&mut sent, &[]).remove(part) {
+            Some(value) => map_at(&mut stored, &[]).insert(part.into(), value),
+            None => map_at(&mut stored, &[]).remove(part),
+        };
+    }
+    stored
 }
 
 type Stored<'a> = (&'a Kind, Address, Arc<Object>);
@@ -124,7 +144,7 @@ impl<K> Context<K> {
     /// Deletes `object`, whoever made it. It is no error if it has already gone, and a successor is left alone.
     pub async fn delete<T: KubeObject>(&self, object: &T) -> Result<()> {
         let given = Given::of(object)?;
-        let (_, address, uid) = self.pass.identify(&given)?;
+        let (_, address, uid) = self.pass.identify(&given).await?;
         self.pass.update(&address, uid, |current| Ok((!current.is_deleting()).then(Write::delete))).await.map(drop)
     }
 
@@ -159,7 +179,7 @@ impl Pass {
 
     async fn replace(&self, given: &Given, status: bool) -> Result<Stored<'_>> {
         let plan = |current: &View<'_>| {
-            let changes = json::merge_patch(current.json(), &given.body);
+            let changes = json::merge_patch(current.json(), &as_stored(given.body.clone(), current, status));
             Ok(changes.map(|_| Write { verb: Verb::Replace, status, body: given.body.clone() }))
         };
         self.change(given, given.metadata("resourceVersion"), plan).await
@@ -172,7 +192,7 @@ impl Pass {
         version: Option<&str>,
         plan: impl Fn(&View<'_>) -> Result<Option<Write>>,
     ) -> Result<Stored<'_>> {
-        let (kind, address, uid) = self.identify(given)?;
+        let (kind, address, uid) = self.identify(given).await?;
         let conflict = |what| Error::retry(format_args!("{kind} {} {what}", address.key)).reason("Conflict");
         let plan = |current: &Object| match version {
             Some(version) if version != current.version.as_str() => Err(conflict("has changed since it was read")),
@@ -182,7 +202,8 @@ impl Pass {
         Ok((kind, address, written.object))
     }
 
-    fn identify<'a>(&self, given: &'a Given) -> Result<(&Kind, Address, &'a str)> {
+    /// Finds the object that `given` was read from, and makes sure that the view is not behind that reading.
+    async fn identify<'a>(&self, given: &'a Given) -> Result<(&Kind, Address, &'a str)> {
         let declared = self.declaration_of(given, Access::Write)?;
         let Some((name, uid)) = given.metadata("name").zip(given.metadata("uid")) else {
             return Err(Error::terminal(format_args!(
@@ -190,6 +211,12 @@ impl Pass {
                 declared.kind
             )));
         };
-        Ok((&declared.kind, self.address_of(declared, given.metadata("namespace"), name)?, uid))
+        let address = self.address_of(declared, given.metadata("namespace"), name)?;
+        let read = given.metadata("resourceVersion").map(Version::from);
+        let current = self.shared.current(&address).await?;
+        if !current.is_some_and(|current| read.map_or(*current.uid == *uid, |read| current.version >= read)) {
+            self.shared.refresh(&address).await?;
+        }
+        Ok((&declared.kind, address, uid))
     }
 }
