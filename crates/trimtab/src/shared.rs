@@ -151,13 +151,21 @@ impl Shared {
     }
 
     /// Call before any request about one object.
-    pub(crate) fn begin_request(&self, address: &Address) -> Result<Flight<'_>> {
+    fn begin_request(&self, address: &Address) -> Result<Flight<'_>> {
         let watch = self.watch_of(address)?;
-        Ok(Flight { shared: self, watch, ticket: Some(self.feed(watch, |store| store.begin_request(&address.key))) })
+        let ticket = Some(self.feed(watch, |store| store.begin_request(&address.key)));
+        Ok(Flight { shared: self, watch, ticket, written: None })
+    }
+
+    /// Call before any write.
+    pub(crate) fn begin_write(&self, address: &Address) -> Result<Flight<'_>> {
+        let mut flight = self.begin_request(address)?;
+        flight.written = Some(address.clone());
+        Ok(flight)
     }
 
     /// The same object may be cached at other API versions, whose stores cannot use a response in this one.
-    pub(crate) fn doubt_other_versions(&self, address: &Address) {
+    fn doubt_other_versions(&self, address: &Address) {
         let mut engine = self.engine();
         let (cache, kind) = (engine.cache(), engine.cache().kind(address.kind));
         let others = cache.kinds().filter(|(id, other)| *id != address.kind && other.shares_storage_with(kind));
@@ -192,6 +200,7 @@ pub(crate) struct Flight<'a> {
     shared: &'a Shared,
     watch: WatchId,
     ticket: Option<Ticket>,
+    written: Option<Address>,
 }
 
 impl Flight<'_> {
@@ -201,6 +210,7 @@ impl Flight<'_> {
 
     fn end(&mut self, reply: Reply) {
         if let Some(ticket) = self.ticket.take() {
+            self.written.iter().for_each(|address| self.shared.doubt_other_versions(address));
             self.shared.feed(self.watch, |store| store.end_request(ticket, reply));
         }
     }

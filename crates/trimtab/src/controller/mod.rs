@@ -17,8 +17,9 @@ pub(crate) use self::{
 pub use self::{reconciler::Reconciler, watch::Watch};
 use self::{reconciler::erase, watch::Declaration};
 use crate::{
-    Cleanup, Done, KubeObject,
+    Cleanup, Done, KubeObject, Result,
     interest::Lens,
+    pass::Pass,
     queue::{Backoff, Rate},
 };
 
@@ -50,6 +51,8 @@ pub(crate) struct Blueprint {
 pub(crate) struct Finalizer {
     pub(crate) name: String,
     pub(crate) cleanup: Erased<Cleanup>,
+    /// Fails if the pass's primary is one that `cleanup` could not be given.
+    pub(crate) check_decodable: fn(&Pass) -> Result<()>,
 }
 
 /// A kind that [`Controller::new`] can work out for itself. `M` is inferred, and only tells the two cases apart.
@@ -128,7 +131,8 @@ impl<K: KubeObject> Controller<K> {
     /// Holds each primary with the finalizer `name`, such as `example.com/unpublish`, from before its first pass until
     /// `cleanup` answers [`Cleanup::Done`].
     pub fn finalizer(mut self, name: impl Into<String>, cleanup: impl Reconciler<K, Cleanup>) -> Self {
-        self.blueprint.finalizer = Some(Finalizer { name: name.into(), cleanup: erase(cleanup) });
+        let check_decodable = |pass: &Pass| pass.decode_primary::<K>().map(drop);
+        self.blueprint.finalizer = Some(Finalizer { name: name.into(), cleanup: erase(cleanup), check_decodable });
         self
     }
 

@@ -254,6 +254,11 @@ impl<M: Default> Engine<M> {
 
     /// Records a running pass's own write. The response goes to the store separately, through [`feed`](Self::feed).
     pub(crate) fn wrote(&mut self, id: PrimaryId, step: &Step) {
+        let [was_deleting, is_deleting] = [&step.before, &step.after].map(|it| it.as_ref().map(|it| it.is_deleting()));
+        // A primary's deletion stays news even to the pass that asked for it, since a cleanup must follow.
+        if step.address == self.address(id) && was_deleting != is_deleting {
+            return;
+        }
         self.controllers[self.primaries[id].controller].pace.wakeups_avoided += 1;
         if let Some(run) = &mut self.primaries[id].run {
             run.reading.wrote(&self.cache, step);

@@ -9,22 +9,15 @@ use super::{Pass, Verb, Write};
 use crate::{Result, format, kind::Address, object::Object};
 
 impl Pass {
-    /// Does nothing once the primary is being deleted, when the server would refuse.
-    pub(super) async fn add_finalizer(&self, name: &str) -> Result<()> {
-        self.edit_finalizers(|primary, mut finalizers| {
-            let missing = !primary.is_deleting() && !finalizers.iter().any(|held| held == name);
-            finalizers.push(name.to_owned());
-            missing.then_some(finalizers)
-        })
-        .await
+    /// The write that gives the primary its controller's finalizer, if it lacks that. One that cannot be decoded gets
+    /// none: nothing has been made for it, and no cleanup could ever let it go.
+    pub(super) fn finalizer_to_add(&self, primary: &Object) -> Result<Option<Write>> {
+        let Some(finalizer) = &self.plan.finalizer else { return Ok(None) };
+        adding(&finalizer.name, primary).map(|write| (finalizer.check_decodable)(self).map(|()| write)).transpose()
     }
 
     pub(super) async fn remove_finalizer(&self, name: &str) -> Result<()> {
-        self.edit_finalizers(|_, finalizers| {
-            let others: Vec<_> = finalizers.iter().filter(|held| *held != name).cloned().collect();
-            (others.len() < finalizers.len()).then_some(others)
-        })
-        .await
+        self.update_primary(|primary| removing(name, primary)).await
     }
 
     /// Call before writing a child. If no owner reference can reach it, a finalizer must stand in for one.
@@ -35,11 +28,23 @@ impl Pass {
         self.check_primary()
     }
 
-    async fn edit_finalizers(&self, edit: impl Fn(&Object, Vec<String>) -> Option<Vec<String>>) -> Result<()> {
-        self.update_primary(|primary| {
-            let finalizers = edit(primary, primary.metadata().finalizers)?;
-            Some(Write::new(Verb::Merge, json!({"metadata": {"finalizers": finalizers}})))
-        })
-        .await
+    pub(super) async fn add_finalizer(&self, name: &str) -> Result<()> {
+        self.update_primary(|primary| adding(name, primary)).await
     }
+}
+
+/// Nothing once the primary is being deleted, when the server would refuse.
+fn adding(name: &str, primary: &Object) -> Option<Write> {
+    let held = primary.metadata().finalizers;
+    let missing = !primary.is_deleting() && !held.iter().any(|held| held == name);
+    missing.then(|| setting(held.iter().map(String::as_str).chain([name])))
+}
+
+fn removing(name: &str, primary: &Object) -> Option<Write> {
+    let held = primary.metadata().finalizers;
+    held.iter().any(|held| held == name).then(|| setting(held.iter().map(String::as_str).filter(|held| *held != name)))
+}
+
+fn setting<'a>(finalizers: impl Iterator<Item = &'a str>) -> Write {
+    Write::new(Verb::Merge, json!({"metadata": {"finalizers": finalizers.collect::<Vec<_>>()}}))
 }

@@ -5,12 +5,13 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 use futures::FutureExt;
 use tracing::Instrument;
 
-use super::{Cleanup, Pass, Verdict, pause::is_paused, status::Draft};
+use super::{Cleanup, Pass, Verdict, status::Draft};
 use crate::{
     Error, Event, Meaning, Result,
     controller::Erased,
     error::{WITHHELD, text_of},
     format,
+    interest::Lens,
     json::items,
     object::View,
     queue::Cause,
@@ -66,27 +67,29 @@ impl Pass {
     }
 
     async fn work(self: &Arc<Self>) -> Result<Verdict> {
-        let current = self.shared.current(&self.address).await?;
-        let was_paused = current.is_some_and(|current| is_paused(&current));
-        if let Some(finalizer) = self.plan.finalizer.as_ref().filter(|_| !was_paused) {
-            self.add_finalizer(&finalizer.name).await?;
+        for _ in self.attempts() {
+            self.shared.current(&self.address).await?;
+            let Some(primary) = self.shared.engine().look_afresh(self.id) else { return Ok(Verdict::Skipped) };
+            {
+                let mut state = self.state.lock();
+                (state.status, state.primary) = (Draft::new(primary.clone()), primary.clone());
+            }
+            if self.heed_pause(&primary)? {
+                return Ok(Verdict::Paused);
+            }
+            if primary.is_deleting() {
+                return self.clean_up().await;
+            }
+            // Storing the finalizer starts the pass over: it costs no pass of its own, and no reconciler runs without.
+            match self.finalizer_to_add(&primary)? {
+                Some(write) => _ = self.send(&self.address, Some(&primary), write).await?,
+                None => return self.reconcile().await,
+            }
         }
-        // The reconciler gets the primary as it is after that, so the finalizer costs no pass of its own.
-        let Some(primary) = self.shared.engine().look_afresh(self.id) else { return Ok(Verdict::Skipped) };
-        let deleting = primary.is_deleting();
-        {
-            let mut state = self.state.lock();
-            (state.status, state.primary) = (Draft::new(primary.clone()), primary.clone());
-        }
-        match (self.heed_pause(&primary)?, was_paused) {
-            (true, _) => return Ok(Verdict::Paused),
-            // It was resumed just now, and has no finalizer yet.
-            (false, true) => return Box::pin(self.work()).await,
-            (false, false) => {}
-        }
-        if deleting {
-            return self.clean_up().await;
-        }
+        Err(self.contended(&self.address))
+    }
+
+    async fn reconcile(self: &Arc<Self>) -> Result<Verdict> {
         let done = self.call(&self.plan.reconcile).await?;
         self.check_primary()?;
         let spared = self.prune().await?;
@@ -172,8 +175,10 @@ impl Pass {
         }
     }
 
-    /// The primary as its Rust type.
+    /// The primary as its Rust type. One that does not fit may be mended by any change, even to its status.
     pub(crate) fn decode_primary<K: serde::de::DeserializeOwned>(&self) -> Result<K> {
-        View::new(&self.plan.primary.kind, &self.primary()).decode()
+        let primary = self.primary();
+        let decoded = View::new(&self.plan.primary.kind, &primary).decode();
+        decoded.inspect_err(|_| self.look(&self.address, Lens::Whole, Some(&primary)))
     }
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Pass;
 use crate::{Result, format, interest::Lens, json::items, object::Object};
 
-pub(super) fn is_paused(primary: &Object) -> bool {
+fn is_paused(primary: &Object) -> bool {
     primary.metadata().annotations.get(format::PAUSED).is_some_and(|value| value == "true")
 }
 

@@ -142,9 +142,8 @@ impl Pass {
         let (name, verb) = (write.name(), write.verb.clone());
         let request = write.into_request(&kind, key, before.map(|before| &**before), &self.plan.patch_manager);
 
-        let flight = self.shared.begin_request(address)?;
+        let flight = self.shared.begin_write(address)?;
         let answer = self.shared.api.write(request, &self.fence).await;
-        self.shared.doubt_other_versions(address);
         let written = match answer.and_then(|body| read_answer(&body, &verb, before)) {
             Ok(written) => written,
             Err(error) => {
@@ -166,7 +165,7 @@ impl Pass {
             self.shared.engine().wrote(self.id, &Step { address: address.clone(), before: before.cloned(), after });
         }
         if *address == self.address {
-            self.state.lock().status.rebase(written.object.clone());
+            self.state.lock().status.rebase(before.and_then(|before| before.generation), written.object.clone());
         }
         Ok(Some(written))
     }

@@ -15,11 +15,19 @@ pub(in crate::pass) struct Draft {
     /// The version of the primary that the edits start from.
     base: Arc<Object>,
     edited: Option<Value>,
+    /// The generation that the status describes: the one that the pass was given, or that it wrote on top of that.
+    generation: Option<i64>,
+    /// The types of the conditions that the pass has set.
+    stamped: Vec<Value>,
 }
 
 impl Draft {
     pub(in crate::pass) fn new(base: Arc<Object>) -> Self {
-        Self { base, edited: None }
+        Self { generation: base.generation, base, edited: None, stamped: Vec::new() }
+    }
+
+    pub(super) fn generation(&self) -> Option<i64> {
+        self.generation
     }
 
     pub(super) fn is_edited(&self) -> bool {
@@ -30,8 +38,22 @@ impl Draft {
         self.edited.get_or_insert_with(|| self.base.status())
     }
 
-    /// Follows a write of the pass's own, so that later edits start from what it stored.
-    pub(in crate::pass) fn rebase(&mut self, base: Arc<Object>) {
+    pub(super) fn set_condition(&mut self, condition: Value) {
+        self.stamped.push(condition["type"].clone());
+        let mut conditions = items(&self.edit()[CONDITIONS]).to_vec();
+        set_condition(&mut conditions, condition);
+        map_at(self.edit(), &[]).insert(CONDITIONS.into(), conditions.into());
+    }
+
+    /// Follows a write of the pass's own to the generation `from`, so that later edits start from what it stored.
+    pub(in crate::pass) fn rebase(&mut self, from: Option<i64>, base: Arc<Object>) {
+        // No pass follows an own edit of the spec, so this one must answer for the generation that it makes.
+        if from == self.generation && from != base.generation {
+            self.generation = base.generation;
+            let conditions = self.edited.as_mut().and_then(|edited| edited.get_mut(CONDITIONS)?.as_array_mut());
+            let stamped = conditions.into_iter().flatten().filter(|it| self.stamped.contains(&it["type"]));
+            stamped.filter_map(|it| it.get_mut("observedGeneration")).for_each(|it| *it = base.generation.into());
+        }
         if self.is_edited() {
             self.edited = Some(self.applied_to(&base.status()));
         }
@@ -69,7 +91,7 @@ fn find<'a>(conditions: &'a [Value], like: &Value) -> Option<&'a Value> {
 }
 
 /// Adds a condition or replaces that of its type. The transition time moves only on a transition.
-pub(super) fn set_condition(conditions: &mut Vec<Value>, mut new: Value) {
+fn set_condition(conditions: &mut Vec<Value>, mut new: Value) {
     let Some(old) = conditions.iter_mut().find(|old| old["type"] == new["type"]) else { return conditions.push(new) };
     if let Some(since) = old.get("lastTransitionTime").filter(|_| old["status"] == new["status"]) {
         map_at(&mut new, &[]).insert("lastTransitionTime".into(), since.clone());

@@ -45,21 +45,17 @@ impl Pass {
     }
 
     pub(crate) fn set_condition(&self, name: &str, holds: bool, reason: &str, message: &str) {
+        let draft = &mut self.state.lock().status;
         let mut condition = json!({
             "type": name,
             "status": if holds { "True" } else { "False" },
             "reason": reason,
             "message": message[..message.floor_char_boundary(MAX_MESSAGE)],
             "lastTransitionTime": Time(Timestamp::now()),
-            "observedGeneration": self.primary().generation,
+            "observedGeneration": draft.generation(),
         });
         map_at(&mut condition, &[]).retain(|field, _| !self.plan.status.not_in_conditions.contains(&field.as_str()));
-
-        let mut state = self.state.lock();
-        let status = map_at(state.status.edit(), &[]);
-        let mut conditions = status.get("conditions").and_then(Value::as_array).cloned().unwrap_or_default();
-        draft::set_condition(&mut conditions, condition);
-        status.insert("conditions".into(), conditions.into());
+        draft.set_condition(condition);
     }
 
     /// Adds what the framework keeps for the user, and writes the status.
@@ -77,8 +73,8 @@ impl Pass {
             self.set_condition("Ready", verdict.unready().is_none(), reason, &message);
         }
         if shape.keeps_anything() {
-            let generation = self.primary().generation.filter(|_| shape.observed_generation);
             let mut state = self.state.lock();
+            let generation = state.status.generation().filter(|_| shape.observed_generation);
             map_at(state.status.edit(), &[]).extend(generation.map(|seen| ("observedGeneration".into(), seen.into())));
         }
         self.flush_status().await
