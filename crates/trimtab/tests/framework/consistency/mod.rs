@@ -1,1 +1,13 @@
-//! No lost change, no wasted pass, and reads that see writes.
+//! No lost change, no wasted pass, and reads that see writes, whatever the order of events.
+
+mod deletion;
+mod histories;
+mod interests;
+mod kit;
+mod own_writes;
+mod races;
+mod relists;
+mod soak;
+mod undecodable;
+mod unknown_outcomes;
+mod visibility;
