@@ -48,7 +48,7 @@ impl Elector {
             timing: election.timing,
             term: watch::Sender::new(None),
             resigned: CancellationToken::new(),
-            problem: Mutex::new(Some("not read yet".into())),
+            problem: Mutex::new(Some("neither held nor seen to be held yet".into())),
             metrics: shared.metrics.lease(&name),
         }
     }
@@ -83,7 +83,7 @@ impl Elector {
         let mut candidate = Candidate::new(format::lease_holder(&host, fastrand::u64(..)), self.timing);
         // A request that hangs must leave time for another before the deadline.
         let mut remote = Remote::new(&shared.api, &self.key, self.timing.renew_deadline / 2);
-        let (mut grant, mut claim_refused) = (None, false);
+        let mut grant = None;
         loop {
             let resigned = self.resigned.is_cancelled();
             if resigned {
@@ -98,16 +98,15 @@ impl Elector {
                 () = self.resigned.cancelled(), if !writes => continue,
                 result = self.perform(&action, &mut candidate, &mut remote, shared) => result,
             };
-            let refusal = result.as_ref().err().filter(|error| matches!(error.code(), Some(401 | 403 | 404 | 422)));
-            match action {
-                Action::Leave => return,
-                Action::Claim => claim_refused = self.report(refusal.filter(|error| !error.is_absence_of(&self.key))),
-                Action::Read if refusal.is_some() || (result.is_ok() && !claim_refused) => _ = self.report(refusal),
-                Action::Watch(_) if result.is_ok() => claim_refused = self.report(None),
-                _ => {}
+            if action == Action::Leave {
+                return;
             }
-            if let Err(error) = result {
-                self.handle_error(&error, &mut candidate);
+            match result {
+                // Reading a free Lease proves nothing: the claim may yet be refused.
+                Ok(()) if action == Action::Read && candidate.next(Instant::now()) == Action::Claim => {}
+                Ok(()) if matches!(action, Action::Read | Action::Claim) => *self.problem.lock() = None,
+                Ok(()) => {}
+                Err(error) => self.handle_error(&error, &action, &mut candidate),
             }
         }
     }
@@ -158,7 +157,7 @@ impl Elector {
         candidate.handle_seen(lease, Instant::now());
     }
 
-    fn handle_error(&self, error: &ApiError, candidate: &mut Candidate) {
+    fn handle_error(&self, error: &ApiError, action: &Action, candidate: &mut Candidate) {
         let now = Instant::now();
         if candidate.deadline(now).is_some() {
             self.metrics.slow_renewals.inc();
@@ -168,6 +167,10 @@ impl Elector {
         }
         if error.code() == Some(409) || error.is_absence_of(&self.key) {
             return candidate.handle_conflict();
+        }
+        // Without a watch it can still lead, by reading again and again.
+        if matches!(error.code(), Some(401 | 403 | 404 | 422)) && !matches!(action, Action::Watch(_)) {
+            self.report(error);
         }
         let after_refusal = if error.is_rejection() { self.timing.retry_period } else { Duration::ZERO };
         candidate.handle_failure(error.retry_after().unwrap_or(after_refusal).min(self.timing.lease_duration), now);
@@ -184,14 +187,11 @@ impl Elector {
         })
     }
 
-    /// Returns whether there is a refusal.
-    fn report(&self, refusal: Option<&ApiError>) -> bool {
-        let problem = refusal.map(|error| format!("refused: {error}"));
-        let earlier = std::mem::replace(&mut *self.problem.lock(), problem.clone());
-        if let Some(problem) = problem.as_ref().filter(|_| problem != earlier) {
+    fn report(&self, refusal: &ApiError) {
+        let problem = format!("refused: {refusal}");
+        if self.problem.lock().replace(problem.clone()).as_ref() != Some(&problem) {
             tracing::warn!(lease = %self.key, "{problem}");
         }
-        problem.is_some()
     }
 }
 
