@@ -34,7 +34,9 @@ impl Assembly {
             let next = || shared.engine().poll_pass(Instant::now());
             while let Some(start) = next() {
                 let plan = self.plans[start.controller].clone();
-                passes.spawn(Arc::new(Pass::new(shared.clone(), plan, start, fence.clone())).run());
+                let (pass, fence) = (Arc::new(Pass::new(shared.clone(), plan, start, fence.clone())), fence.clone());
+                // After a long stall a pass may wake before this task does, and it may write with a client of its own.
+                passes.spawn(async move { fence.guard(pass.run()).await });
             }
             let timer = shared.engine().next_timer();
             tokio::select! {
