@@ -5,6 +5,7 @@ mod credentials;
 mod https;
 mod kubelet_stand_in;
 mod launcher;
+pub(crate) mod package;
 mod snapshot;
 
 use std::{

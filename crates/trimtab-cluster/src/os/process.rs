@@ -31,7 +31,12 @@ pub(crate) struct ProcessGroup {
 
 impl ProcessGroup {
     pub(crate) fn new() -> Result<Self> {
-        let leader = Watchdog::spawn("kill -s KILL 0", &[]).during("start /bin/sh")?;
+        Self::ended_by("KILL")
+    }
+
+    /// For members that must tidy up. `signal` is `KILL`, or one of `HUP`, `INT` and `TERM`.
+    pub(crate) fn ended_by(signal: &str) -> Result<Self> {
+        let leader = Watchdog::spawn(r#"kill -s "$1" 0"#, &[signal.as_ref()]).during("start /bin/sh")?;
         Ok(Self { leader, dir: ScratchDir::new()? })
     }
 
