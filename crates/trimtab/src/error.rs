@@ -68,6 +68,24 @@ impl Error {
         self
     }
 
+    /// One error that names several parts' own, gravest first, and means what the gravest does.
+    pub(crate) fn gather<'a>(parts: impl Iterator<Item = (impl fmt::Display, &'a Self)>) -> Option<Self> {
+        const NAMED: usize = 8;
+        let mut parts: Vec<_> = parts.collect();
+        parts.sort_by_key(|(_, error)| std::cmp::Reverse(error.meaning));
+        let gravest = parts.first()?.1;
+
+        let mut lines: Vec<_> = parts.iter().take(NAMED).map(|(name, error)| format!("{name}: {error}")).collect();
+        lines.extend((parts.len() > NAMED).then(|| format!("and {} more", parts.len() - NAMED)));
+        let errors = parts.iter().map(|(_, error)| error);
+        // A retry's delay is a least time, and any other a most.
+        let delay = match gravest.meaning {
+            Meaning::Retry => errors.filter(|error| error.meaning == Meaning::Retry).filter_map(|e| e.delay).max(),
+            _ => errors.filter_map(|error| error.delay).min(),
+        };
+        Some(Self { message: lines.join("; "), delay, ..gravest.clone() })
+    }
+
     /// Whether this is a retry, a wait or a terminal error.
     pub fn meaning(&self) -> Meaning {
         self.meaning

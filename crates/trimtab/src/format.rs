@@ -6,6 +6,9 @@ pub(crate) const CLAIM: &str = "trimtab.rs/owner";
 /// Annotation on a child that `apply` did not make: `create` or `once`.
 pub(crate) const ORIGIN: &str = "trimtab.rs/origin";
 
+/// Annotation on a child that a workflow made: the name of its step.
+pub(crate) const STEP: &str = "trimtab.rs/step";
+
 /// Annotation on a child that the server does not store as sent: a digest of what it rewrote.
 pub(crate) const REWRITES: &str = "trimtab.rs/rewrites";
 
@@ -33,6 +36,16 @@ pub(crate) fn child_manager(controller: &str) -> String {
 /// The field manager of all its other writes. Sharing one would let a partial apply erase a child's fields.
 pub(crate) fn patch_manager(controller: &str) -> String {
     format!("{MANAGER_PREFIX}{controller}/patch")
+}
+
+/// Annotation on a primary: the external resources that this controller may have made for it.
+pub(crate) fn external_record(controller: &str) -> String {
+    format!("external.trimtab.rs/{controller}")
+}
+
+/// What an external resource is made with, and found by.
+pub(crate) fn external_token(controller: &str, primary_uid: &str, kind: &str, name: &str) -> String {
+    digest(format!("{controller}/{primary_uid}/{}/{kind}/{name}", kind.len()).as_bytes())
 }
 
 /// The finalizer that holds a primary while it has children which no owner reference can reach.
@@ -67,6 +80,8 @@ mod tests {
             ["trimtab.rs/owner", "trimtab.rs/origin", "trimtab.rs/rewrites", "trimtab.rs/took-over"]
         );
         assert_eq!(child_manager("pages"), "trimtab/pages");
+        assert_eq!([STEP, &external_record("pages")], ["trimtab.rs/step", "external.trimtab.rs/pages"]);
+        assert_eq!(external_token("pages", "uid", "bucket", "logs"), "c798072388ae406bf8438e8a041da6dd");
         assert_eq!(patch_manager("pages"), "trimtab/pages/patch");
         assert_eq!(children_finalizer("pages"), "trimtab.rs/pages");
         assert_eq!([PAUSED, PAUSED_CONDITION, PAUSED_REASON], ["trimtab.rs/paused", "Paused", "PausedByAnnotation"]);

@@ -118,6 +118,7 @@ impl Owner<'_> {
         for mark in [format::ORIGIN, format::REWRITES, format::TOOK_OVER] {
             annotations.remove(mark);
         }
+        crate::workflow::mark_child(annotations);
         annotations.insert(format::CLAIM.into(), Claim::annotation(self.controller, &self.object.uid, child).into());
         annotations.extend(origin.annotation().map(|origin| (format::ORIGIN.into(), origin.into())));
 

@@ -21,7 +21,7 @@ impl Pass {
     }
 
     /// A child that turns up later, such as one whose creation seemed to fail, wakes the primary to be dealt with.
-    fn children(&self, declared: &Declared) -> Members {
+    pub(crate) fn children(&self, declared: &Declared) -> Members {
         let look = |query| self.shared.engine().look_at_set(self.id, SetLens { query, depth: Depth::Membership });
         self.children_query(declared).map(look).unwrap_or_default()
     }

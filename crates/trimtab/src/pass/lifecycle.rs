@@ -51,19 +51,19 @@ impl Pass {
     /// Turns a panic or a hang into an error of this primary alone.
     async fn contained<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let limit = self.plan.timeout;
-        match tokio::time::timeout(limit, AssertUnwindSafe(work).catch_unwind()).await {
-            Ok(Ok(result)) => result,
-            Ok(Err(panic)) => {
-                self.plan.metrics.panics.inc();
-                // Nobody chose the words of a panic for publication, and a failed `unwrap` quotes whatever it held.
-                let text = if self.plan.secrets().is_some() { WITHHELD } else { text_of(&*panic) };
-                Err(Error::retry(format_args!("the pass panicked: {text}")).reason("Panicked"))
-            }
-            Err(_) => {
-                self.plan.metrics.timeouts.inc();
-                Err(Error::retry(format_args!("the pass did not end within {limit:?}")).reason("TimedOut"))
-            }
-        }
+        tokio::time::timeout(limit, self.catch_panic(work)).await.unwrap_or_else(|_| {
+            self.plan.metrics.timeouts.inc();
+            Err(Error::retry(format_args!("the pass did not end within {limit:?}")).reason("TimedOut"))
+        })
+    }
+
+    pub(crate) async fn catch_panic<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| {
+            self.plan.metrics.panics.inc();
+            // Nobody chose the words of a panic for publication, and a failed `unwrap` quotes whatever it held.
+            let text = if self.plan.secrets().is_some() { WITHHELD } else { text_of(&*panic) };
+            Err(Error::retry(format_args!("the pass panicked: {text}")).reason("Panicked"))
+        })
     }
 
     async fn work(self: &Arc<Self>) -> Result<Verdict> {
@@ -103,7 +103,11 @@ impl Pass {
         let held = self.primary().metadata().finalizers;
         let mut verdict = Verdict::Skipped;
         if let Some(finalizer) = self.plan.finalizer.as_ref().filter(|finalizer| held.contains(&finalizer.name)) {
-            verdict = self.finalize(&finalizer.name, self.call(&finalizer.cleanup).await?).await?;
+            let cleanup = self.call(&finalizer.cleanup).await?;
+            if cleanup == Cleanup::Done {
+                self.check_nothing_external_is_left()?;
+            }
+            verdict = self.finalize(&finalizer.name, cleanup).await?;
         }
         let for_children = format::children_finalizer(&self.plan.name);
         if held.contains(&for_children) {
@@ -154,7 +158,7 @@ impl Pass {
         let mut state = self.state.lock();
         state.ending = verdict.ending();
         // A repair that was put off is due whether or not the pass got any further.
-        if let Some(delay) = state.unready.as_ref().and_then(|unready| unready.delay) {
+        for delay in state.unready.as_ref().and_then(|unready| unready.delay).into_iter().chain(state.due) {
             state.ending.next = state.ending.next.no_later_than(delay);
         }
         state.memory.unready = verdict.unready().cloned().map(Box::new);

@@ -31,6 +31,7 @@ use crate::{
     controller::Plan,
     elector::Fence,
     engine::{Ending, Next, Start},
+    external::Ledger,
     interest::{Lens, PrimaryId},
     kind::Address,
     object::Object,
@@ -45,6 +46,8 @@ const MAX_ATTEMPTS: u32 = 12;
 #[derive(Default)]
 pub(crate) struct Memory {
     children: HashMap<Address, Memo>,
+    /// The record of external resources as it was last stored.
+    pub(crate) external: Option<Box<str>>,
     /// Why the last pass did not end ready.
     pub(crate) unready: Option<Box<Error>>,
 }
@@ -59,6 +62,7 @@ pub(crate) struct Pass {
     pub(crate) fence: Fence,
     cause: Cause,
     state: Mutex<State>,
+    pub(crate) ledger: Ledger,
 }
 
 struct State {
@@ -67,6 +71,8 @@ struct State {
     memory: Memory,
     status: Draft,
     kept: BTreeSet<Address>,
+    /// When to look again at what cannot be watched.
+    due: Option<Duration>,
     /// The gravest error that the reconciler was handed and that makes a pass incomplete, whatever it did with it.
     hindrance: Option<Error>,
     /// Applies that began and never ended, because the reconciler dropped them.
@@ -87,6 +93,7 @@ impl Pass {
             primary: object,
             memory,
             kept: BTreeSet::new(),
+            due: None,
             hindrance: None,
             open_applies: 0,
             unready: None,
@@ -94,7 +101,7 @@ impl Pass {
             // What holds if the pass is cancelled before it can say.
             ending: Ending { complete: false, next: Next::Retry { at_least: Duration::ZERO } },
         };
-        Self { shared, plan, id, address, attempt, fence, cause, state: Mutex::new(state) }
+        Self { shared, plan, id, address, attempt, fence, cause, state: Mutex::new(state), ledger: Ledger::default() }
     }
 
     pub(crate) fn primary(&self) -> Arc<Object> {
@@ -150,6 +157,16 @@ impl Pass {
         if known.as_ref().is_none_or(|known| due(&why) < due(known)) {
             *known = Some(why);
         }
+    }
+
+    /// Asks for another pass after `delay` at the latest, unless this one fails and is retried anyway.
+    pub(crate) fn run_again_within(&self, delay: Duration) {
+        let due = &mut self.state.lock().due;
+        *due = Some(due.map_or(delay, |due| due.min(delay)));
+    }
+
+    pub(crate) fn with_memory<T>(&self, edit: impl FnOnce(&mut Memory) -> T) -> T {
+        edit(&mut self.state.lock().memory)
     }
 
     pub(crate) fn with_memo<T>(&self, child: &Address, edit: impl FnOnce(&mut Memo) -> T) -> T {

@@ -1,0 +1,89 @@
+//! Taking steps down, leaves first.
+
+use std::mem;
+
+use foldhash::HashMap;
+use futures::future::join_all;
+
+use super::{Outcome, Workflow, attempt, mark, nothing};
+use crate::{Cleanup, Error, Result, format, kind::Address, pass::Pass};
+
+#[derive(Clone, Copy)]
+pub(super) enum Removal {
+    /// The primary stays. `all_ran` says whether every wanted step has had its say on what should exist.
+    Unwanted { all_ran: bool },
+    /// The primary is going.
+    Everything,
+}
+
+impl Workflow<'_> {
+    /// `doomed` must hold all that follow its members.
+    pub(super) async fn remove(&mut self, doomed: &[bool], removal: Removal, outcomes: &mut [Outcome]) {
+        if !doomed.contains(&true) {
+            return;
+        }
+        let pass = self.pass;
+        let mut children = children_by_step(pass).await;
+        let remove = |index: usize| {
+            let node = &mut self.nodes[index];
+            let undo = mem::replace(&mut node.undo, nothing(Cleanup::Done));
+            let undo = attempt(pass, &node.name, if node.active { undo } else { nothing(Cleanup::Done) });
+            let own = children.as_mut().map(|all| all.remove(&mark::of(&node.name))).map_err(|error| error.clone());
+            remove_step(pass, undo, own.map(Option::unwrap_or_default), removal)
+        };
+        let results = self.graph.backwards(doomed).walk(remove, |result| matches!(result, Ok(None))).await;
+        for (index, result) in results {
+            outcomes[index] = match result {
+                Ok(None) if self.nodes[index].active => Outcome::Removed,
+                Ok(None) => Outcome::Inactive,
+                Ok(Some(why)) => Outcome::Removing(why),
+                Err(error) => Outcome::stopped_by(error),
+            };
+        }
+    }
+}
+
+/// Returns why the step has not gone yet, if it has not.
+async fn remove_step(
+    pass: &Pass,
+    undo: impl Future<Output = Result<Cleanup>>,
+    children: Result<Vec<Address>>,
+    removal: Removal,
+) -> Result<Option<Error>> {
+    let children = children?;
+    let pending = Error::wait("is still being undone").reason("Removing");
+    match undo.await? {
+        Cleanup::Done => {}
+        Cleanup::Pending => return Ok(Some(pending)),
+        Cleanup::PendingFor(delay) => return Ok(Some(pending.after(delay))),
+    }
+    let left = join_all(children.iter().map(|child| remove_child(pass, child, removal))).await;
+    Ok(left.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().next())
+}
+
+async fn remove_child(pass: &Pass, child: &Address, removal: Removal) -> Result<Option<Error>> {
+    let kind = pass.shared.kind(child.kind);
+    let pending = |why| Some(Error::wait(format_args!("{kind} {} {why}", child.key)).reason("Removing"));
+    Ok(match removal {
+        Removal::Unwanted { .. } if pass.is_kept(child) => None,
+        // The child may have moved to a step that has not got as far as applying it.
+        Removal::Unwanted { all_ran: false } if kind.can_hold_data() => {
+            pending("can hold data, and stays until every wanted step is done")
+        }
+        _ if pass.remove(child).await? == Cleanup::Done => None,
+        _ => pending("has not gone yet"),
+    })
+}
+
+async fn children_by_step(pass: &Pass) -> Result<HashMap<String, Vec<Address>>> {
+    let mut by_step = HashMap::<_, Vec<_>>::default();
+    for declared in pass.plan.kinds.iter().filter(|declared| declared.children.is_some()) {
+        pass.shared.trust(declared.id, None).await?;
+        for (key, child) in pass.children(declared) {
+            if let Some(step) = child.metadata().annotations.get(format::STEP).and_then(|mark| mark::owner(mark)) {
+                by_step.entry(step.to_owned()).or_default().push(Address { kind: declared.id, key });
+            }
+        }
+    }
+    Ok(by_step)
+}

@@ -1,0 +1,118 @@
+//! External resources under crashes, lost answers and creates that land late.
+
+use futures::future::join_all;
+use serde_json::json;
+use trimtab::Operator;
+use trimtab_cluster::{Fault, Match};
+
+use super::cloud::{Cloud, HOUR, MOMENT, widget};
+use crate::support::{Rig, Running, Widget, eventually, in_time};
+
+fn start(rig: &Rig, cloud: &Cloud) -> Running {
+    rig.spawn(Operator::new("test").controller(cloud.controller()))
+}
+
+/// A create, an update and a delete, each after a look-up, and each call with a beginning and an end.
+const POINTS: usize = 12;
+
+/// Lives one life, in which the operator dies at `point`. With `abandon`, the primary is deleted while it is down.
+async fn live(point: usize, abandon: bool) {
+    let (rig, cloud) = (Rig::new().await, Cloud::new(MOMENT, HOUR));
+    cloud.inside().hang_in = Some(point);
+    let (mut operator, mut crashed) = (start(&rig, &cloud), false);
+
+    for value in [Some("one"), Some("two"), None] {
+        match value {
+            Some("one") => drop(rig.create(widget("one", &["x"])).await),
+            Some(value) => drop(rig.patch::<Widget>("a", json!({"spec": {"value": value}})).await),
+            None => rig.delete::<Widget>("a").await,
+        }
+        let is_over = async || match rig.get::<Widget>("a").await {
+            Some(widget) => value.is_some() && widget.reason() == Some("Reconciled"),
+            None => true,
+        };
+        eventually(async || (is_over().await || cloud.inside().hung).then_some(()).ok_or(point)).await;
+        if cloud.inside().hung {
+            drop(operator);
+            (cloud.inside().hung, crashed) = (false, true);
+            if abandon {
+                rig.delete::<Widget>("a").await;
+            }
+            operator = start(&rig, &cloud);
+            if abandon {
+                break;
+            }
+            eventually(async || is_over().await.then_some(()).ok_or(point)).await;
+        }
+        assert_eq!(cloud.disks(), value.map(|value| format!("x={value}")).unwrap_or_default(), "point {point}");
+    }
+    rig.until_gone::<Widget>("a").await;
+    assert_eq!((&*cloud.disks(), crashed), ("", point < POINTS), "point {point}");
+    assert!(cloud.inside().created <= 1, "point {point}");
+}
+
+#[tokio::test]
+async fn a_crash_before_or_after_any_call_makes_no_duplicate() {
+    join_all((0..=POINTS).map(|point| live(point, false))).await;
+}
+
+#[tokio::test]
+async fn a_crash_before_or_after_any_call_leaks_nothing_though_the_primary_is_deleted_meanwhile() {
+    join_all((0..POINTS).map(|point| live(point, true))).await;
+}
+
+#[tokio::test]
+async fn nothing_is_created_until_the_intent_is_known_to_be_stored() {
+    let (rig, cloud) = (Rig::new().await, Cloud::new(MOMENT, HOUR));
+    let intent = || Match::writes().body_contains("external.trimtab.rs");
+    let refused = rig.proxy.inject(intent(), Fault::status(403));
+    let _operator = start(&rig, &cloud);
+    rig.create(widget("one", &["x"])).await;
+    in_time(refused.hit_times(2)).await;
+
+    let held = rig.proxy.hold_response(intent());
+    drop(refused);
+    in_time(held.arrived()).await;
+    assert_eq!(cloud.inside().created, 0);
+
+    held.reset();
+    rig.until("a", |widget: &Widget| widget.seen() == Some("[1]")).await;
+    assert_eq!(cloud.disks(), "x=one");
+}
+
+#[tokio::test]
+async fn nothing_is_created_for_a_primary_that_was_deleted_as_the_intent_was_sent() {
+    let (rig, cloud) = (Rig::new().await, Cloud::new(MOMENT, HOUR));
+    let held = rig.proxy.hold_request(Match::writes().body_contains("external.trimtab.rs"));
+    let _operator = start(&rig, &cloud);
+    rig.create(widget("one", &["x"])).await;
+    in_time(held.arrived()).await;
+
+    rig.delete::<Widget>("a").await;
+    held.release();
+    rig.until_gone::<Widget>("a").await;
+    assert_eq!(cloud.inside().created, 0);
+}
+
+#[tokio::test]
+async fn a_create_that_lands_late_is_neither_repeated_nor_left_behind() {
+    for deleted in [false, true] {
+        let (rig, cloud) = (Rig::new().await, Cloud::new(HOUR, HOUR));
+        cloud.inside().late = Some(Vec::new());
+        let operator = start(&rig, &cloud);
+        rig.create(widget("one", &["x"])).await;
+        rig.until("a", |widget: &Widget| widget.reason() == Some("Creating")).await;
+        if deleted {
+            rig.delete::<Widget>("a").await;
+            rig.until("a", |widget: &Widget| widget.reason() == Some("Terminating")).await;
+        }
+
+        drop(operator);
+        let late = cloud.inside().late.take().unwrap();
+        cloud.inside().disks.extend(late.into_iter().map(|disk| (disk.id, disk)));
+        start(&rig, &cloud).settled().await;
+        assert_eq!(cloud.disks(), if deleted { "" } else { "x=one" });
+        assert_eq!(rig.get::<Widget>("a").await.is_none(), deleted);
+        assert_eq!(cloud.inside().created, 1);
+    }
+}
