@@ -53,6 +53,11 @@ pub(crate) fn children_finalizer(controller: &str) -> String {
     format!("trimtab.rs/{controller}")
 }
 
+/// Annotation on a primary that has a finalizer: the selectors of the operators that serve it.
+pub(crate) fn served_by(controller: &str) -> String {
+    format!("selectors.trimtab.rs/{controller}")
+}
+
 /// The Lease whose holder may write. Two releases that disagreed on it would both write during a rollout.
 pub(crate) fn leader_lease(operator: &str) -> String {
     format!("{operator}-leader")
@@ -85,6 +90,7 @@ mod tests {
         assert_eq!(patch_manager("pages"), "trimtab/pages/patch");
         assert_eq!(children_finalizer("pages"), "trimtab.rs/pages");
         assert_eq!([PAUSED, PAUSED_CONDITION, PAUSED_REASON], ["trimtab.rs/paused", "Paused", "PausedByAnnotation"]);
+        assert_eq!(served_by("pages"), "selectors.trimtab.rs/pages");
         assert_eq!(OWN_MANAGER, "trimtab");
         assert_eq!(leader_lease("webpage"), "webpage-leader");
         assert_eq!(lease_holder("pod", 255), "pod_00000000000000ff");

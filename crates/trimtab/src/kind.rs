@@ -8,7 +8,7 @@ use kube::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::object::Key;
+use crate::{object::Key, scope::Coverage};
 
 /// A Kubernetes object as a Rust type: one from `k8s-openapi`, a derived custom resource, or `DynamicObject`.
 pub trait KubeObject: Resource + Serialize + DeserializeOwned + Send + Sync + 'static {}
@@ -26,13 +26,14 @@ pub(crate) struct Address {
     pub(crate) key: Key,
 }
 
-/// One version of one resource of the API.
+/// One version of one resource of the API, and what is seen of it.
 #[derive(Clone, Debug)]
 pub(crate) struct Kind {
     pub(crate) resource: ApiResource,
     pub(crate) namespaced: bool,
     /// Whether a controller here keeps its `Ready` condition, so that an object without one is not ready yet.
     pub(crate) reports_ready: bool,
+    pub(crate) coverage: Coverage,
 }
 
 /// The groups that Kubernetes itself serves. A `k8s.io` suffix is no guide: snapshots and gateways are custom kinds.
@@ -61,7 +62,11 @@ const BUILT_IN_GROUPS: &[&str] = &[
 impl Kind {
     pub(crate) fn of<K: KubeObject<DynamicType = ()>>() -> Self {
         let namespaced = TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>();
-        Self { resource: ApiResource::erase::<K>(&()), namespaced, reports_ready: false }
+        Self::new(ApiResource::erase::<K>(&()), namespaced)
+    }
+
+    pub(crate) fn new(resource: ApiResource, namespaced: bool) -> Self {
+        Self { resource, namespaced, reports_ready: false, coverage: Coverage::default() }
     }
 
     /// The group and the kind, for matching on.
@@ -79,13 +84,23 @@ impl Kind {
             ("", "Secret" | "PersistentVolumeClaim" | "PersistentVolume" | "Namespace")
             | ("apps", "StatefulSet")
             | ("apiextensions.k8s.io", _) => true,
-            (group, _) => !BUILT_IN_GROUPS.contains(&group),
+            _ => !self.is_built_in(),
         }
+    }
+
+    pub(crate) fn is_built_in(&self) -> bool {
+        BUILT_IN_GROUPS.contains(&self.resource.group.as_str())
+    }
+
+    /// Whether both are one version of one resource in one cluster, whatever is seen of it.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.resource == other.resource && self.coverage.cluster == other.coverage.cluster
     }
 
     /// Whether both are the same stored objects, at any version.
     pub(crate) fn shares_storage_with(&self, other: &Self) -> bool {
-        self.resource.group == other.resource.group && self.resource.plural == other.resource.plural
+        (&self.resource.group, &self.resource.plural, &self.coverage.cluster)
+            == (&other.resource.group, &other.resource.plural, &other.coverage.cluster)
     }
 }
 

@@ -36,14 +36,17 @@ mod error;
 mod events;
 pub mod external;
 mod format;
+mod fresh;
 mod interest;
 mod json;
 mod kind;
 mod metrics;
+mod names;
 mod object;
 mod operator;
 mod pass;
 mod queue;
+mod scope;
 mod shared;
 mod signal;
 mod watch;
@@ -57,6 +60,6 @@ pub use self::{
     error::{Error, Meaning, Result},
     events::Event,
     kind::KubeObject,
-    operator::{Monitor, Operator, OperatorError},
+    operator::{Monitor, Namespaces, Operator, OperatorError},
     pass::{Cleanup, Done},
 };

@@ -25,14 +25,15 @@ pub(crate) struct Signals {
 }
 
 impl Signals {
-    /// Call once the real kinds have their watchers, because this one must get none.
     pub(crate) fn add_to(cache: &mut Cache) -> Self {
         // No API group has a space in its name, so this cannot be a user's kind.
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("no group", "v1", "Signal"));
         let kind = cache.add_kind(&Kind { resource, ..Kind::of::<k8s_openapi::api::core::v1::ConfigMap>() });
         let watch = cache.add_watch(kind, None);
-        cache.store_mut(watch).begin_list();
-        cache.store_mut(watch).end_list("0".into());
+        if let Some(store) = cache.store_mut(watch) {
+            store.begin_list();
+            store.end_list("0".into());
+        }
         Self { kind, watch }
     }
 

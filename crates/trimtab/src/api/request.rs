@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{Method, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::{kind::Kind, object::Key};
+use crate::{kind::Kind, object::Key, scope::Selection};
 
 /// Above the 34 s after which the server itself gives up on a write, so that its answer is heard.
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(40);
@@ -57,7 +57,16 @@ impl Request {
         self
     }
 
-    /// Asks for one object without its body.
+    pub(crate) fn selecting(self, selection: &Selection) -> Self {
+        let selectors =
+            [("labelSelector", selection.labels.to_string()), ("fieldSelector", selection.fields.to_string())];
+        selectors
+            .iter()
+            .filter(|(_, text)| !text.is_empty())
+            .fold(self, |request, (name, text)| request.param(name, text))
+    }
+
+    /// Asks for one object, or for events, without bodies.
     pub(crate) fn metadata_only(mut self) -> Self {
         self.accept = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
         self

@@ -103,12 +103,14 @@ pub(crate) struct Owner<'a> {
     pub(crate) controller: &'a str,
     pub(crate) kind: &'a Kind,
     pub(crate) object: &'a Object,
+    /// Whether the child is in the primary's cluster.
+    pub(crate) same_cluster: bool,
 }
 
 impl Owner<'_> {
-    /// Whether an owner reference works from `child`. It cannot leave a namespace.
+    /// Whether an owner reference works from `child`. It cannot leave a namespace or a cluster.
     pub(crate) fn reaches(&self, child: &Key) -> bool {
-        self.object.key.namespace().is_none_or(|namespace| child.namespace() == Some(namespace))
+        self.same_cluster && self.object.key.namespace().is_none_or(|namespace| child.namespace() == Some(namespace))
     }
 
     /// Marks `body` as this primary's child.

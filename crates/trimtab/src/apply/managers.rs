@@ -17,7 +17,7 @@ use crate::{
 impl Pass {
     async fn fetch_metadata(&self, address: &Address) -> Result<Value> {
         let kind = self.shared.kind(address.kind);
-        let body = self.shared.api.fetch(Request::get(&kind, &address.key).metadata_only()).await;
+        let body = self.shared.api_of(&kind).fetch(Request::get(&kind, &address.key).metadata_only()).await;
         let mut object: Value =
             serde_json::from_slice(&body.map_err(|error| error.about("get", &kind, &address.key))?)?;
         Ok(object.get_mut("metadata").map(Value::take).unwrap_or_default())

@@ -57,13 +57,18 @@ impl Memo {
 impl Pass {
     pub(crate) async fn apply(&self, mut child: Child<'_>) -> Result<Arc<Object>> {
         normalize(&mut child.body, child.kind, false);
-        self.with_owner(|owner| owner.claim(&mut child.body, &child.address.key, child.origin));
+        self.with_owner(&child.address, |owner| owner.claim(&mut child.body, &child.address.key, child.origin));
         if !child.options.take_over.is_empty() {
             let managers = child.options.take_over.join(",");
             map_at(&mut child.body, &["metadata", "annotations"]).insert(format::TOOK_OVER.into(), managers.into());
         }
 
         let live = self.converge(&child).await?;
+        if live.is_outside() {
+            let selection = &child.kind.coverage.selection;
+            let message = format!("{} {} cannot be followed: it does not match {selection}", child.kind, live.key);
+            return Err(Error::terminal(message).reason("OutsideSelector"));
+        }
         let lens = if child.origin == Origin::Once { Lens::Ownership } else { self.fields_lens() };
         self.look(&child.address, lens, Some(&live));
         if self.plan.status.keeps_ready() {
@@ -79,7 +84,7 @@ impl Pass {
         let address = &child.address;
         let mut may_record = true;
         for _ in self.attempts() {
-            let current = self.shared.current(address).await?;
+            let current = self.shared.stored(address).await?;
             if let Some(live) = &current {
                 let standing = self.check_standing(child, live)?;
                 let differences = self.differences(child, live);
@@ -117,7 +122,7 @@ impl Pass {
 
     /// Ends the pass as waiting if `live` is not for us to write.
     fn check_standing(&self, child: &Child<'_>, live: &Arc<Object>) -> Result<Standing> {
-        let standing = self.standing(live);
+        let standing = self.standing(&child.address, live);
         let (reason, problem) = match standing {
             _ if live.is_deleting() => ("ChildDeleting", "is being deleted, and will be made again once it has gone"),
             Standing::Taken => ("NotOwned", "belongs to another owner"),
@@ -190,7 +195,7 @@ impl Pass {
             (Origin::Once, Some(live)) => {
                 let references = View::new(child.kind, live).json()["metadata"]["ownerReferences"].clone();
                 let mut marks = json!({"metadata": {"ownerReferences": references}});
-                self.with_owner(|owner| owner.claim(&mut marks, &address.key, Origin::Once));
+                self.with_owner(address, |owner| owner.claim(&mut marks, &address.key, Origin::Once));
                 Write::new(Verb::Merge, marks)
             }
             _ => Write::new(Verb::Apply(self.plan.child_manager.clone()), child.body.clone()),
@@ -217,8 +222,8 @@ impl Pass {
         Lens::Fields(self.plan.child_manager.clone())
     }
 
-    fn standing(&self, object: &Object) -> Standing {
-        self.with_owner(|owner| owner.standing(object))
+    fn standing(&self, address: &Address, object: &Object) -> Standing {
+        self.with_owner(address, |owner| owner.standing(object))
     }
 }
 

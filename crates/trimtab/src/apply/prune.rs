@@ -29,7 +29,7 @@ impl Pass {
     /// Deletes the children that this pass did not keep. Returns those that were spared because they can hold data.
     pub(crate) async fn prune(&self) -> Result<Vec<String>> {
         let mut spared = Vec::new();
-        for declared in &self.plan.kinds {
+        for declared in self.kinds() {
             for (key, child) in self.children(declared) {
                 let address = Address { kind: declared.id, key };
                 let origin = child.claim.as_ref().map(|claim| claim.origin);
@@ -49,7 +49,8 @@ impl Pass {
     /// Deletes the child at `address`, and follows it until it has gone. Anything else there is left alone.
     pub(crate) async fn remove(&self, address: &Address) -> Result<Cleanup> {
         let left = self.delete_child(address).await?;
-        let pending = left.as_ref().is_some_and(|left| left.is_deleting() && self.standing(left) == Standing::Ours);
+        let pending =
+            left.as_ref().is_some_and(|left| left.is_deleting() && self.standing(address, left) == Standing::Ours);
         self.look(address, Lens::Ownership, left.as_ref());
         Ok(if pending { Cleanup::Pending } else { Cleanup::Done })
     }
@@ -59,8 +60,8 @@ impl Pass {
         let mut cleanup = Cleanup::Done;
         for declared in self.plan.kinds.iter().filter(|declared| declared.children.is_some()) {
             self.shared.trust(declared.id, None).await?;
-            for key in self.children(declared).into_keys().filter(|key| !self.with_owner(|owner| owner.reaches(key))) {
-                if self.remove(&Address { kind: declared.id, key }).await? != Cleanup::Done {
+            for child in self.children(declared).into_keys().map(|key| Address { kind: declared.id, key }) {
+                if !self.reaches(&child) && self.remove(&child).await? != Cleanup::Done {
                     cleanup = Cleanup::Pending;
                 }
             }
@@ -72,11 +73,11 @@ impl Pass {
         let primary = self.primary();
         let orphaning = primary.is_deleting() && primary.metadata().finalizers.iter().any(|name| name == "orphan");
         for _ in self.attempts() {
-            let current = self.shared.current(address).await?;
+            let current = self.shared.stored(address).await?;
             let Some(child) = current.as_ref().filter(|child| !child.is_deleting() && !orphaning) else {
                 return Ok(current);
             };
-            match self.standing(child) {
+            match self.standing(address, child) {
                 Standing::Ours => {}
                 Standing::Stripped if !primary.is_deleting() => self.confirm_primary().await?,
                 _ => return Ok(current),

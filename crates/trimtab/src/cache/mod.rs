@@ -1,16 +1,19 @@
 //! The one view of the cluster that all controllers share: a [`Store`] for each watch, and indexes for each kind.
 
+mod bodies;
+mod extent;
 mod index;
 mod query;
 mod store;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use self::index::Indexes;
+use self::{bodies::Bodies, index::Indexes};
 pub(crate) use self::{
+    extent::Rewiring,
     index::{Extract, IndexId, Indexer, Term},
     query::Query,
-    store::{Reply, Store, Ticket},
+    store::{Reply, Sight, Store, Ticket},
 };
 use crate::{
     kind::{Address, Kind, KindId},
@@ -20,8 +23,8 @@ use crate::{
 /// Label indexes are made on first use. The limit stops label keys that come from data from making one each.
 const MAX_LABEL_INDEXES: usize = 16;
 
-/// One kind in one namespace, or in all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// One kind in one namespace, or in all. An id is never used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct WatchId(usize);
 
 /// The objects that answer a [`Query`].
@@ -39,7 +42,15 @@ pub(crate) struct Change {
 #[derive(Default)]
 pub(crate) struct Cache {
     shelves: Vec<Shelf>,
-    stores: Vec<(KindId, Store)>,
+    stores: BTreeMap<WatchId, Watched>,
+    watches_added: usize,
+    closed: Store,
+}
+
+struct Watched {
+    kind: KindId,
+    namespace: Option<Arc<str>>,
+    store: Store,
 }
 
 /// Everything about one kind.
@@ -48,23 +59,24 @@ struct Shelf {
     /// By namespace. The empty name stands for the whole cluster, and is then the only one.
     watches: BTreeMap<Arc<str>, WatchId>,
     indexes: Indexes,
+    bodies: Option<Bodies>,
 }
 
 impl Cache {
     /// The id of `kind`, which is the same for all who ask.
     pub(crate) fn add_kind(&mut self, kind: &Kind) -> KindId {
-        KindId(self.shelves.iter().position(|shelf| shelf.kind.resource == kind.resource).unwrap_or_else(|| {
-            let kind = Arc::new(kind.clone());
-            self.shelves.push(Shelf { kind, watches: BTreeMap::new(), indexes: Indexes::default() });
+        let same = |shelf: &Shelf| shelf.kind.is(kind) && shelf.kind.coverage == kind.coverage;
+        KindId(self.shelves.iter().position(same).unwrap_or_else(|| {
+            let reports_ready =
+                kind.reports_ready || self.kinds().any(|(_, known)| known.is(kind) && known.reports_ready);
+            self.shelves.push(Shelf {
+                kind: Arc::new(Kind { reports_ready, ..kind.clone() }),
+                watches: BTreeMap::new(),
+                indexes: Indexes::default(),
+                bodies: kind.coverage.bodies.as_ref().map(Bodies::new),
+            });
             self.shelves.len() - 1
         }))
-    }
-
-    pub(crate) fn add_watch(&mut self, kind: KindId, namespace: Option<&str>) -> WatchId {
-        let watch = WatchId(self.stores.len());
-        self.stores.push((kind, Store::default()));
-        self.shelves[kind.0].watches.insert(namespace.unwrap_or_default().into(), watch);
-        watch
     }
 
     pub(crate) fn add_index(&mut self, kind: KindId, indexer: Indexer) -> IndexId {
@@ -122,23 +134,60 @@ impl Cache {
         }
     }
 
+    /// Each namespace in which `kind` is watched, where `None` is all, and whether it can be read there.
+    pub(crate) fn sights(&self, kind: KindId) -> impl Iterator<Item = (Option<&str>, &Sight)> {
+        let watches = self.shelves[kind.0].watches.iter();
+        watches.map(|(name, watch)| (Some(&**name).filter(|name| !name.is_empty()), self.store(*watch).sight()))
+    }
+
+    pub(crate) fn namespace_of(&self, watch: WatchId) -> Option<&str> {
+        self.stores.get(&watch)?.namespace.as_deref()
+    }
+
+    /// A watch that has been closed has an empty store, which is never listed.
     pub(crate) fn store(&self, watch: WatchId) -> &Store {
-        &self.stores[watch.0].1
+        self.stores.get(&watch).map_or(&self.closed, |watched| &watched.store)
     }
 
     /// Drain [`poll_change`](Self::poll_change) afterwards: until then the indexes are behind.
-    pub(crate) fn store_mut(&mut self, watch: WatchId) -> &mut Store {
-        &mut self.stores[watch.0].1
+    pub(crate) fn store_mut(&mut self, watch: WatchId) -> Option<&mut Store> {
+        self.stores.get_mut(&watch).map(|watched| &mut watched.store)
     }
 
     pub(crate) fn poll_change(&mut self, watch: WatchId) -> Option<Change> {
-        let (kind, store) = &mut self.stores[watch.0];
+        let Watched { kind, store, .. } = self.stores.get_mut(&watch)?;
         let (kind, store::Change { key, old, new }) = (*kind, store.poll_change()?);
-        let new_terms = new
-            .as_ref()
-            .map_or_else(Vec::new, |new| self.terms(kind, new, old.as_ref().is_some_and(|old| old.uid == new.uid)));
-        let old_terms = self.shelves[kind.0].indexes.file(&key, &new_terms);
-        Some(Change { address: Address { kind, key }, old, new, old_terms, new_terms })
+        if let Some(whole) = new.as_ref().filter(|new| self.shelves[kind.0].bodies.is_some() && !new.is_head()) {
+            store.keep_head_of(whole);
+        }
+        Some(self.file(Address { kind, key }, old, new))
+    }
+
+    /// Brings the indexes and the bodies in line with a move of the view.
+    fn file(&mut self, address: Address, old: Option<Arc<Object>>, new: Option<Arc<Object>>) -> Change {
+        let existed = |new: &Object| old.as_ref().is_some_and(|old| old.uid == new.uid);
+        let new_terms = new.as_ref().map_or_else(Vec::new, |new| self.terms(address.kind, new, existed(new)));
+        let shelf = &mut self.shelves[address.kind.0];
+        let old_terms = shelf.indexes.file(&address.key, &new_terms);
+        let old = match &mut shelf.bodies {
+            Some(bodies) => bodies.follow(&address.key, old, new.as_ref()),
+            None => old,
+        };
+        Change { address, old, new, old_terms, new_terms }
+    }
+
+    /// The whole objects of a kind whose stores hold heads.
+    pub(crate) fn bodies(&mut self, kind: KindId) -> Option<&mut Bodies> {
+        self.shelves[kind.0].bodies.as_mut()
+    }
+
+    /// Keeps a body that has been asked for, if it is that of the head in the view.
+    pub(crate) fn keep_body(&mut self, address: &Address, whole: &Arc<Object>) {
+        if self.get(address).is_some_and(|head| head.reads_as(whole))
+            && let Some(bodies) = self.bodies(address.kind)
+        {
+            bodies.insert(whole.clone());
+        }
     }
 
     pub(crate) fn get(&self, address: &Address) -> Option<&Arc<Object>> {
@@ -179,6 +228,9 @@ impl Cache {
     #[cfg(test)]
     pub(crate) fn is_empty(&self) -> bool {
         self.shelves.iter().all(|shelf| shelf.indexes.is_empty())
-            && self.stores.iter().all(|(_, store)| store.is_level() && store.objects(None).next().is_none())
+            && self
+                .stores
+                .values()
+                .all(|Watched { store, .. }| store.is_level() && store.objects(None).next().is_none())
     }
 }

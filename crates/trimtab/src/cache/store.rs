@@ -4,6 +4,7 @@
 //! older than a response that it has been given. Where it cannot be sure of that, it says that the key is in doubt.
 
 use std::{
+    cmp::Ordering,
     collections::{BTreeMap, VecDeque},
     sync::Arc,
 };
@@ -32,10 +33,12 @@ pub(crate) struct Ticket {
 }
 
 /// What a request found out about its object.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Reply {
     /// The object as the server stored it.
     Object(Arc<Object>),
+    /// At this version the object is outside the watch's selector.
+    Outside(Version),
     /// The object with this UID no longer exists.
     Gone(Arc<str>),
     /// There is no object of that name.
@@ -44,6 +47,25 @@ pub(crate) enum Reply {
     Refused,
     /// The view may be behind: the request met a conflict, or may or may not have been carried out.
     Unknown,
+}
+
+/// Whether a store can be read.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Sight {
+    /// It cannot until a list has ended.
+    #[default]
+    Awaited,
+    /// The same, but for this reason nobody should wait for that.
+    Refused(Arc<str>),
+    /// The kind is optional and the server lacks it, so there are no objects.
+    Unserved,
+    Listed,
+}
+
+impl Sight {
+    pub(crate) fn is_readable(&self) -> bool {
+        matches!(self, Self::Listed | Self::Unserved)
+    }
 }
 
 struct Entry {
@@ -87,8 +109,10 @@ pub(crate) struct Store {
     changes: VecDeque<Change>,
     /// How far the watch has come. `None` until a list has ended, and again once versions have gone backwards.
     mark: Option<Version>,
+    sight: Sight,
     clock: Moment,
     listing: bool,
+    list_required: Moment,
     list_began: Moment,
     list_ended: Moment,
     rewound: Moment,
@@ -109,6 +133,10 @@ impl Store {
         self.mark.as_ref()
     }
 
+    pub(crate) fn sight(&self) -> &Sight {
+        &self.sight
+    }
+
     /// The keys that must be fetched from the server before they are read.
     pub(crate) fn doubts(&self) -> impl Iterator<Item = &Key> {
         self.doubts.keys()
@@ -120,11 +148,44 @@ impl Store {
 
     /// Whether the watch has delivered everything that our own requests did.
     pub(crate) fn is_level(&self) -> bool {
-        self.leads.is_empty() && self.flights.is_empty() && self.doubts.is_empty()
+        self.leads.iter().all(|(key, lead)| self.hides_an_outsider(key, lead))
+            && self.flights.is_empty()
+            && self.doubts.is_empty()
     }
 
     pub(crate) fn poll_change(&mut self) -> Option<Change> {
         self.changes.pop_front()
+    }
+
+    /// Holds all reads until the end of a list that begins after this.
+    pub(crate) fn require_list(&mut self) {
+        (self.sight, self.list_required) = (Sight::Awaited, self.tick());
+    }
+
+    /// Fails the reads that wait for a list.
+    pub(crate) fn refuse(&mut self, cause: &str) {
+        if self.sight != Sight::Listed {
+            self.sight = Sight::Refused(cause.into());
+        }
+    }
+
+    pub(crate) fn become_unserved(&mut self) {
+        self.rewind();
+        self.doubts.clear();
+        self.entries.keys().cloned().collect::<Vec<_>>().iter().for_each(|key| self.remove(key));
+        self.sight = Sight::Unserved;
+    }
+
+    /// Takes over an object from a store that has closed. It was in the view already, so this is no change.
+    pub(super) fn inherit(&mut self, object: Arc<Object>) {
+        self.entries.insert(object.key.clone(), Entry { object, listed: 0 });
+    }
+
+    /// Lets go of all but the head of `whole`, if that is still in the view.
+    pub(super) fn keep_head_of(&mut self, whole: &Arc<Object>) {
+        if let Some(entry) = self.entries.get_mut(&whole.key).filter(|entry| Arc::ptr_eq(&entry.object, whole)) {
+            entry.object = whole.head();
+        }
     }
 
     /// Call before sending a consistent list request. No events may follow until a list has ended.
@@ -135,6 +196,9 @@ impl Store {
     }
 
     pub(crate) fn listed(&mut self, object: Arc<Object>) {
+        if self.sight == Sight::Unserved {
+            self.sight = Sight::Awaited;
+        }
         // A consistent list outranks every response from before it began, whatever the versions say.
         if let Some(lead) = self.leads.get_mut(&object.key).filter(|lead| lead.since > self.list_began) {
             lead.listed = lead.gone.as_ref() == Some(&object.uid);
@@ -158,6 +222,9 @@ impl Store {
         let unlisted = self.entries.iter().filter(|(key, entry)| entry.listed < began && !self.leads.contains_key(key));
         for key in unlisted.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.remove(&key);
+        }
+        if began > self.list_required {
+            self.sight = Sight::Listed;
         }
         self.mark = Some(version);
         self.list_ended = self.tick();
@@ -200,6 +267,10 @@ impl Store {
 
     pub(crate) fn bookmark(&mut self, version: Version) {
         if self.mark.is_some() {
+            // No event need ever come for an object outside the selector.
+            self.leads.retain(|_, lead| {
+                lead.gone.is_some() || lead.version.partial_cmp(&version).is_none_or(Ordering::is_gt)
+            });
             self.mark = Some(version);
         }
     }
@@ -218,7 +289,10 @@ impl Store {
             Reply::Unknown => Some(false),
             _ if self.mark.is_none() || ticket.mark.is_none() || ticket.sent < self.rewound => Some(false),
             Reply::Gone(uid) => Some(self.bury(&ticket.key, &uid)),
-            Reply::Absent => Some(ticket.seen.as_ref().is_none_or(|seen| self.bury(&ticket.key, &seen.uid))),
+            Reply::Outside(version) if version.is_ordered() => Some(self.place_outside(&ticket, version)),
+            Reply::Absent | Reply::Outside(_) => {
+                Some(ticket.seen.as_ref().is_none_or(|seen| self.bury(&ticket.key, &seen.uid)))
+            }
             Reply::Object(object) if object.version.is_ordered() => Some(self.place_ordered(&ticket, object)),
             Reply::Object(object) => Some(self.place_unordered(&ticket, object)),
         };
@@ -279,6 +353,27 @@ impl Store {
         true
     }
 
+    /// Like [`place_ordered`](Self::place_ordered). An old version is no sign of a restore, as the watch never showed it.
+    fn place_outside(&mut self, ticket: &Ticket, version: Version) -> bool {
+        let key = &ticket.key;
+        if ticket.seen.as_ref().is_some_and(|seen| version < seen.version) {
+            self.rewind();
+            return false;
+        }
+        let lead = self.leads.get(key).map(|lead| &lead.version);
+        let known = [self.mark.as_ref(), self.get(key).map(|object| &object.version), lead];
+        if known.into_iter().flatten().all(|known| version > *known) {
+            let now = self.tick();
+            self.leads.insert(key.clone(), Lead { version, gone: None, listed: false, since: now, learnt: now });
+            self.remove(key);
+        }
+        true
+    }
+
+    fn hides_an_outsider(&self, key: &Key, lead: &Lead) -> bool {
+        lead.gone.is_none() && !self.entries.contains_key(key)
+    }
+
     fn lead_with(&mut self, object: Arc<Object>) {
         let now = self.tick();
         let lead = Lead { version: object.version.clone(), gone: None, listed: false, since: now, learnt: now };
@@ -302,6 +397,7 @@ impl Store {
     fn rewind(&mut self) {
         self.mark = None;
         self.listing = false;
+        self.require_list();
         self.leads.clear();
         self.rewound = self.tick();
     }

@@ -6,7 +6,7 @@ use clap::{ArgAction, Args, builder::BoolishValueParser};
 use k8s_openapi::jiff::SignedDuration;
 
 use super::{logging::LogArgs, serve::BindAddress};
-use crate::{Election, Operator};
+use crate::{Election, Operator, scope::Extent};
 
 #[derive(Args)]
 pub(super) struct RunArgs {
@@ -21,6 +21,14 @@ pub(super) struct RunArgs {
     /// Watch only this namespace; repeat it for several [default: all]
     #[arg(long, env = "WATCH_NAMESPACE", value_delimiter = ',')]
     namespace: Vec<String>,
+
+    /// Serve only the primaries in namespaces whose labels match [default: all]
+    #[arg(long, env = "WATCH_NAMESPACE_SELECTOR", value_name = "SELECTOR")]
+    namespace_selector: Option<String>,
+
+    /// Serve only the primaries whose labels match [default: all]
+    #[arg(long, env = "WATCH_SELECTOR")]
+    selector: Option<String>,
 
     /// How many passes each controller may run at once [default: 16, or the controller's own]
     #[arg(long, env = "MAX_CONCURRENT_RECONCILES", value_name = "COUNT")]
@@ -75,7 +83,12 @@ impl RunArgs {
         let namespaces: Vec<_> = self.namespace.iter().filter(|name| !name.is_empty()).cloned().collect();
         let settings = &mut operator.settings;
         if !namespaces.is_empty() {
-            settings.namespaces = namespaces.into_iter().collect();
+            settings.extent.send_replace(Extent::Named(namespaces.into_iter().collect()));
+        }
+        let selectors =
+            [(&self.selector, &mut settings.selector), (&self.namespace_selector, &mut settings.namespace_selector)];
+        for (given, setting) in selectors {
+            given.iter().filter(|text| !text.is_empty()).for_each(|text| setting.clone_from(text));
         }
         settings.workers = self.max_concurrent_reconciles.map(NonZeroUsize::get);
         settings.max_in_flight = self.max_requests_in_flight.map_or(settings.max_in_flight, NonZeroUsize::get);

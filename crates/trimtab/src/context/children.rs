@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Context, Given, Live, Name, RustType};
+use super::{Context, Given, Live, Name};
 use crate::{
     Cleanup, Desired, Error, KubeObject, Result,
     apply::{Child, Options},
@@ -25,19 +25,19 @@ impl<K> Context<K> {
     /// and a field that is left out goes. A child that a later complete pass does not apply is pruned.
     pub async fn apply<T: KubeObject>(&self, desired: impl Into<Desired<T>>) -> Result<Live<'_, T>> {
         let Desired { object, options } = desired.into();
-        let (kind, address, object) = self.pass.declare(Given::of(&object), Origin::Apply, options).await?;
+        let (kind, address, object) = self.pass.declare(self.given(&object), Origin::Apply, options).await?;
         Ok(Live::new(&self.pass, kind, address, object))
     }
 
     /// Like [`apply`](Self::apply), but a child that exists is never changed. For generated values such as passwords.
     pub async fn create_once<T: KubeObject>(&self, object: T) -> Result<Live<'_, T>> {
-        let (kind, address, object) = self.pass.declare(Given::of(&object), Origin::Once, Options::default()).await?;
+        let (kind, address, object) = self.pass.declare(self.given(&object), Origin::Once, Options::default()).await?;
         Ok(Live::new(&self.pass, kind, address, object))
     }
 
     /// Spares a child from pruning without applying or reading it.
     pub fn keep<T: KubeObject>(&self, name: impl Into<Name>) -> Result<()> {
-        let (_, address) = self.pass.needed(self.pass.locate(RustType::of::<T>(), &name.into(), Access::Own))?;
+        let (_, address) = self.pass.needed(self.pass.locate(&self.kind_of::<T>(), &name.into(), Access::Own))?;
         self.pass.keep(&address);
         Ok(())
     }
@@ -45,7 +45,7 @@ impl<K> Context<K> {
     /// Deletes the child of this name, even one that can hold data, and says whether it has gone. If it has not, the
     /// primary runs again when it does. An object that is not this primary's child is left alone.
     pub async fn remove<T: KubeObject>(&self, name: impl Into<Name>) -> Result<Cleanup> {
-        let (_, address) = self.pass.needed(self.pass.locate(RustType::of::<T>(), &name.into(), Access::Own))?;
+        let (_, address) = self.pass.needed(self.pass.locate(&self.kind_of::<T>(), &name.into(), Access::Own))?;
         self.pass.needed_to_end(self.pass.remove(&address)).await
     }
 }

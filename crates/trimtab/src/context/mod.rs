@@ -1,6 +1,7 @@
 //! What a reconciler can do. Each method here only erases a type, and hands on to the [`Pass`].
 
 mod children;
+mod kinds;
 mod live;
 mod name;
 mod read;
@@ -24,7 +25,7 @@ pub use self::{
 };
 use crate::{
     Error, KubeObject, Result,
-    controller::{Access, Declared, Wanted},
+    controller::{Access, Declared},
     kind::Address,
     object::Key,
     pass::Pass,
@@ -36,12 +37,22 @@ use crate::{
 /// what the pass looks at, and the primary runs again when any of that changes.
 pub struct Context<K> {
     pub(crate) pass: Arc<Pass>,
+    /// Where reads and writes go, if not to the primary's cluster.
+    cluster: Option<Arc<str>>,
     marker: PhantomData<fn() -> K>,
 }
 
 impl<K> Context<K> {
     pub(crate) fn new(pass: Arc<Pass>) -> Self {
-        Self { pass, marker: PhantomData }
+        Self { pass, cluster: None, marker: PhantomData }
+    }
+
+    pub(crate) fn kind_of<T: 'static>(&self) -> KindRef {
+        KindRef { rust_type: RustType::of::<T>(), cluster: self.cluster.clone() }
+    }
+
+    pub(crate) fn given<T: KubeObject>(&self, object: &T) -> Result<Given> {
+        Ok(Given { of: self.kind_of::<T>(), body: serde_json::to_value(object)? })
     }
 
     /// Edits the primary's status. It is written when the pass ends, however it ends, and only if it changed.
@@ -80,7 +91,8 @@ impl<K> Context<K> {
 
     /// The operator's client, for what the context does not offer. No promise covers what is done through it.
     pub fn client(&self) -> &kube::Client {
-        self.pass.shared.api.client()
+        let shared = &self.pass.shared;
+        self.cluster.as_ref().and_then(|name| shared.remotes.get(name)).unwrap_or(&shared.api).client()
     }
 }
 
@@ -113,32 +125,34 @@ impl fmt::Display for RustType {
     }
 }
 
+/// A kind as a call names it.
+pub(crate) struct KindRef {
+    pub(crate) rust_type: RustType,
+    pub(crate) cluster: Option<Arc<str>>,
+}
+
 /// An object that the user hands over, with its type erased.
 pub(crate) struct Given {
-    rust_type: RustType,
+    of: KindRef,
     pub(crate) body: Value,
 }
 
 impl Given {
-    pub(crate) fn of<T: KubeObject>(object: &T) -> Result<Self> {
-        Ok(Self { rust_type: RustType::of::<T>(), body: serde_json::to_value(object)? })
-    }
-
     pub(crate) fn metadata(&self, field: &str) -> Option<&str> {
         self.body["metadata"][field].as_str().filter(|text| !text.is_empty())
     }
 }
 
 impl Pass {
-    pub(crate) fn locate(&self, rust_type: RustType, name: &Name, access: Access) -> Result<(&Declared, Address)> {
+    pub(crate) fn locate(&self, of: &KindRef, name: &Name, access: Access) -> Result<(&Declared, Address)> {
         let kind = name.kind.as_ref().map(|kind| (&*kind.api_version, &*kind.kind));
-        let declared = self.plan.find(&Wanted { rust_type, kind, access })?;
+        let declared = self.declared(of, kind, access)?;
         Ok((declared, self.address_of(declared, name.namespace.as_deref(), &name.name)?))
     }
 
     pub(crate) fn declaration_of(&self, given: &Given, access: Access) -> Result<&Declared> {
         let kind = given.body["apiVersion"].as_str().zip(given.body["kind"].as_str());
-        self.plan.find(&Wanted { rust_type: given.rust_type, kind, access })
+        self.declared(&given.of, kind, access)
     }
 
     pub(crate) fn address_of(&self, declared: &Declared, namespace: Option<&str>, name: &str) -> Result<Address> {

@@ -5,30 +5,29 @@ use std::sync::Arc;
 use kube::core::{ApiResource, Expression, Selector};
 
 use super::{
-    Context, Filter, Live, Name, RustType,
+    Context, Filter, KindRef, Live, Name,
     name::{Relation, Within},
 };
 use crate::{
     Error, KubeObject, Result,
     cache::{Members, Query, Term},
-    controller::{Access, Declared, Wanted},
+    controller::{Access, Declared},
     interest::{Depth, Lens, SetLens},
     kind::{Address, Kind},
     object::{Key, Object, View},
     pass::Pass,
-    shared::unwatched,
 };
 
 impl<K> Context<K> {
     /// The object of this name, if there is one. The primary runs again when it changes, appears or goes.
     pub async fn get<T: KubeObject>(&self, name: impl Into<Name>) -> Result<Option<T>> {
-        let (kind, _, object) = self.pass.find(RustType::of::<T>(), name.into(), Lens::Whole).await?;
+        let (kind, _, object) = self.pass.find(&self.kind_of::<T>(), name.into(), Lens::Whole).await?;
         object.map(|object| self.pass.needed(View::new(kind, &object).decode())).transpose()
     }
 
     /// Like [`get`](Self::get), but ends the pass as waiting if there is no such object.
     pub async fn require<T: KubeObject>(&self, name: impl Into<Name>) -> Result<T> {
-        let (kind, address, object) = self.pass.find(RustType::of::<T>(), name.into(), Lens::Whole).await?;
+        let (kind, address, object) = self.pass.find(&self.kind_of::<T>(), name.into(), Lens::Whole).await?;
         let missing = || Error::wait(format_args!("{kind} {} does not exist", address.key)).reason("NotFound");
         self.pass.needed(object.ok_or_else(missing).and_then(|object| View::new(kind, &object).decode()))
     }
@@ -36,14 +35,14 @@ impl<K> Context<K> {
     /// Like [`get`](Self::get), but the primary depends only on whether the object exists and on what is read from
     /// the result.
     pub async fn observe<T: KubeObject>(&self, name: impl Into<Name>) -> Result<Option<Live<'_, T>>> {
-        let (kind, address, object) = self.pass.find(RustType::of::<T>(), name.into(), Lens::Existence).await?;
+        let (kind, address, object) = self.pass.find(&self.kind_of::<T>(), name.into(), Lens::Existence).await?;
         Ok(object.map(|object| Live::new(&self.pass, kind, address, object)))
     }
 
     /// The objects that match, by namespace and name. The primary runs again when one changes, joins or leaves.
     pub async fn list<T: KubeObject>(&self, filter: Filter<T>) -> Result<Vec<T>> {
         let Filter { relation, within, labels, kind, .. } = filter;
-        let listed = self.pass.list(RustType::of::<T>(), kind, relation, within, labels).await;
+        let listed = self.pass.list(&self.kind_of::<T>(), kind, relation, within, labels).await;
         self.pass.needed(listed.and_then(|Listed { kind, members, unfiled }| {
             let decoded = members.values().map(|member| View::new(kind, member).decode()).collect::<Result<_>>()?;
             let Some(key) = unfiled else { return Ok(decoded) };
@@ -60,15 +59,15 @@ struct Listed<'a> {
 }
 
 impl Pass {
-    async fn find(&self, rust_type: RustType, name: Name, lens: Lens) -> Result<(&Kind, Address, Option<Arc<Object>>)> {
-        let (declared, address) = self.needed(self.locate(rust_type, &name, Access::Read))?;
+    async fn find(&self, of: &KindRef, name: Name, lens: Lens) -> Result<(&Kind, Address, Option<Arc<Object>>)> {
+        let (declared, address) = self.needed(self.locate(of, &name, Access::Read))?;
         let object = self.needed(self.read(&address, lens).await)?;
         Ok((&declared.kind, address, object))
     }
 
     async fn list(
         &self,
-        rust_type: RustType,
+        of: &KindRef,
         kind: Option<Box<ApiResource>>,
         relation: Relation,
         within: Within,
@@ -76,26 +75,22 @@ impl Pass {
     ) -> Result<Listed<'_>> {
         let access = if matches!(relation, Relation::Children) { Access::Own } else { Access::Read };
         let kind = kind.as_ref().map(|kind| (&*kind.api_version, &*kind.kind));
-        let declared = self.plan.find(&Wanted { rust_type, kind, access })?;
+        let declared = self.declared(of, kind, access)?;
         let namespace = match &within {
             Within::Home => self.address.key.namespace(),
             Within::Namespace(namespace) => Some(namespace.as_str()),
             Within::Anywhere => None,
         };
         let namespace = namespace.filter(|_| declared.kind.namespaced);
-        if let Some(namespace) = namespace
-            && self.shared.engine().cache().watch_of(declared.id, Some(namespace)).is_none()
-        {
-            return Err(unwatched(&declared.kind, namespace));
-        }
         let term = self.term_for(declared, &relation, &labels)?;
         let query = Query { kind: declared.id, namespace: namespace.map(Arc::from), term, labels };
 
         self.shared.trust(declared.id, namespace).await?;
-        let mut engine = self.shared.engine();
-        let unfiled = engine.cache().unfiled(&query);
-        let members = engine.look_at_set(self.id, SetLens { query, depth: Depth::Members });
-        Ok(Listed { kind: &declared.kind, members, unfiled })
+        let (unfiled, members) = {
+            let mut engine = self.shared.engine();
+            (engine.cache().unfiled(&query), engine.look_at_set(self.id, SetLens { query, depth: Depth::Members }))
+        };
+        Ok(Listed { kind: &declared.kind, members: self.shared.wholes(declared.id, members).await?, unfiled })
     }
 
     /// The index entry that holds every match, so that neither the read nor the wake rule scans the kind.
@@ -119,7 +114,7 @@ impl Pass {
                     Expression::Equal(key, value) => Some((key, value)),
                     _ => None,
                 });
-                self.shared.engine().narrowest_label(declared.id, equalities)
+                self.shared.engine().cache_mut().narrowest_label(declared.id, equalities)
             }
         })
     }

@@ -118,7 +118,7 @@ impl<K> Context<K> {
     /// An object of an [owned](crate::Controller::owns) kind becomes a child that goes with the primary but is never
     /// pruned. Prefer [`apply`](Self::apply) for anything that should simply exist.
     pub async fn create<T: KubeObject>(&self, object: T) -> Result<Live<'_, T>> {
-        Ok(self.live(self.pass.create(Given::of(&object)?).await?))
+        Ok(self.live(self.pass.create(self.given(&object)?).await?))
     }
 
     /// Patches `object`, and sends no request if that would change nothing.
@@ -128,22 +128,22 @@ impl<K> Context<K> {
     pub async fn patch<T: KubeObject>(&self, object: &T, patch: Patch) -> Result<Live<'_, T>> {
         let version = patch.body["metadata"]["resourceVersion"].as_str();
         let plan = |current: &View<'_>| patch.plan(current, &self.pass.plan.patch_manager);
-        Ok(self.live(self.pass.change(&Given::of(object)?, version, plan).await?))
+        Ok(self.live(self.pass.change(&self.given(object)?, version, plan).await?))
     }
 
     /// Replaces the stored object with `object`, and fails if it has changed since it was read.
     pub async fn replace<T: KubeObject>(&self, object: &T) -> Result<Live<'_, T>> {
-        Ok(self.live(self.pass.replace(&Given::of(object)?, false).await?))
+        Ok(self.live(self.pass.replace(&self.given(object)?, false).await?))
     }
 
     /// [`replace`](Self::replace) for the status subresource.
     pub async fn replace_status<T: KubeObject>(&self, object: &T) -> Result<Live<'_, T>> {
-        Ok(self.live(self.pass.replace(&Given::of(object)?, true).await?))
+        Ok(self.live(self.pass.replace(&self.given(object)?, true).await?))
     }
 
     /// Deletes `object`, whoever made it. It is no error if it has already gone, and a successor is left alone.
     pub async fn delete<T: KubeObject>(&self, object: &T) -> Result<()> {
-        let given = Given::of(object)?;
+        let given = self.given(object)?;
         let (_, address, uid) = self.pass.identify(&given).await?;
         self.pass.update(&address, uid, |current| Ok((!current.is_deleting()).then(Write::delete))).await.map(drop)
     }
@@ -161,13 +161,13 @@ impl Pass {
         map_at(&mut given.body, &["metadata"]).retain(|field, _| field != "resourceVersion" && field != "uid");
 
         for _ in self.attempts() {
-            if let Some(existing) = self.shared.current(&address).await? {
+            if let Some(existing) = self.shared.stored(&address).await? {
                 self.look(&address, Lens::Existence, Some(&existing));
                 let message = format!("cannot create {} {}: it already exists", declared.kind, address.key);
                 return Err(Error::retry(message).reason("AlreadyExists"));
             }
             if declared.children.is_some() {
-                self.with_owner(|owner| owner.claim(&mut given.body, &address.key, Origin::Create));
+                self.with_owner(&address, |owner| owner.claim(&mut given.body, &address.key, Origin::Create));
                 self.hold_primary_for(&address).await?;
             }
             if let Some(written) = self.send(&address, None, Write::new(Verb::Create, given.body.clone())).await? {

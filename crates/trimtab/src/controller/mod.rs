@@ -1,21 +1,23 @@
 //! Declaring a controller: its reconciler, and the kinds that it uses.
 
+mod check;
 mod plan;
 mod reconciler;
 mod watch;
+mod watch_scope;
 
 use std::{fmt, marker::PhantomData, time::Duration};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
+use self::reconciler::erase;
 pub(crate) use self::{
     plan::{Declared, Plan, Wanted},
     reconciler::Erased,
-    watch::Access,
+    watch::{Access, Declaration},
 };
 pub use self::{reconciler::Reconciler, watch::Watch};
-use self::{reconciler::erase, watch::Declaration};
 use crate::{
     Cleanup, Done, KubeObject, Result,
     interest::Lens,
@@ -122,7 +124,7 @@ impl<K: KubeObject> Controller<K> {
         self.watch(Watch::<T>::new())
     }
 
-    /// Declares a kind with options. Several declarations of one kind add up.
+    /// Declares a kind with options. Several declarations of one kind add up, but must agree on what is seen of it.
     pub fn watch<T>(mut self, watch: Watch<T>) -> Self {
         self.blueprint.others.push(watch.declaration);
         self

@@ -39,6 +39,8 @@ pub(crate) struct Declaration {
     pub(crate) retired: bool,
     pub(crate) indexes: Vec<(&'static str, Extract)>,
     pub(crate) mappers: Vec<Mapper>,
+    /// What was wrong with an option. It is reported when the operator starts.
+    pub(crate) fault: Option<String>,
 }
 
 impl<T: KubeObject<DynamicType = ()>> Watch<T> {
@@ -51,15 +53,23 @@ impl<T: KubeObject<DynamicType = ()>> Watch<T> {
 impl Watch<DynamicObject> {
     /// A kind that has no Rust type, for reading.
     pub fn untyped(resource: ApiResource, scope: Scope) -> Self {
-        Self::of(Kind { resource, namespaced: scope == Scope::Namespaced, reports_ready: false })
+        Self::of(Kind::new(resource, scope == Scope::Namespaced))
     }
 }
 
 impl<T: KubeObject> Watch<T> {
     fn of(kind: Kind) -> Self {
         let (rust_type, indexes, mappers) = (RustType::of::<T>(), Vec::new(), Vec::new());
-        let declaration =
-            Declaration { kind, rust_type, access: Access::Read, prunes_data: false, retired: false, indexes, mappers };
+        let declaration = Declaration {
+            kind,
+            rust_type,
+            access: Access::Read,
+            prunes_data: false,
+            retired: false,
+            indexes,
+            mappers,
+            fault: None,
+        };
         Self { declaration, marker: PhantomData }
     }
 

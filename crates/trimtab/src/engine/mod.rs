@@ -1,11 +1,13 @@
 //! Cache, interests and queues joined: everything that decides who runs when, with no I/O and no clock.
 
+mod gate;
 #[cfg(test)]
 mod model;
 mod pace;
 mod primary;
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -16,7 +18,7 @@ use slab::Slab;
 pub(crate) use self::pace::Load;
 use self::{pace::Pace, primary::Primary};
 use crate::{
-    cache::{Cache, Change, IndexId, Members, Query, Store, Term, WatchId},
+    cache::{Cache, Change, IndexId, Members, Query, Rewiring, Store, Term, WatchId},
     interest::{Audience, Depth, Lens, PrimaryId, Reading, SetLens, Step},
     kind::{Address, KindId},
     object::{Key, Object, View},
@@ -33,8 +35,8 @@ pub(crate) struct Terms {
     pub(crate) lens: Lens,
     /// Indexes whose values are keys of primaries.
     pub(crate) mappers: Vec<(KindId, IndexId)>,
-    /// No pass starts until all of these have been listed.
-    pub(crate) watches: Vec<WatchId>,
+    /// No pass starts until these have been listed in its primary's namespace.
+    pub(crate) needs: Vec<KindId>,
     pub(crate) workers: usize,
     pub(crate) backoff: Backoff,
 }
@@ -44,7 +46,8 @@ struct Controller {
     primaries: HashMap<Key, PrimaryId>,
     queue: Queue,
     running: usize,
-    synced: bool,
+    /// Those whose turn came before their namespace could be seen.
+    parked: BTreeMap<Key, Cause>,
     pace: Pace,
 }
 
@@ -102,7 +105,7 @@ impl<M: Default> Engine<M> {
             primaries: HashMap::default(),
             queue: Queue::default(),
             running: 0,
-            synced: false,
+            parked: BTreeMap::new(),
             pace: Pace::default(),
         };
         let controllers = controllers.into_iter().map(controller).collect();
@@ -113,22 +116,34 @@ impl<M: Default> Engine<M> {
         &self.cache
     }
 
-    pub(crate) fn narrowest_label(
-        &mut self,
-        kind: KindId,
-        labels: impl Iterator<Item = (String, String)>,
-    ) -> Option<Term> {
-        self.cache.narrowest_label(kind, labels)
+    /// For what moves no view: kinds, indexes and bodies.
+    pub(crate) fn cache_mut(&mut self) -> &mut Cache {
+        &mut self.cache
     }
 
     /// Gives a store an event, a list item or a response, and wakes those whom the result concerns.
     pub(crate) fn feed<T>(&mut self, watch: WatchId, input: impl FnOnce(&mut Store) -> T) -> T {
-        let at_start = self.cache.store(watch).mark().is_none();
-        let output = input(self.cache.store_mut(watch));
+        let store = self.cache.store(watch);
+        let (at_start, was_readable) = (store.mark().is_none(), store.sight().is_readable());
+        let output = match self.cache.store_mut(watch) {
+            Some(store) => input(store),
+            None => input(&mut Store::default()),
+        };
         while let Some(change) = self.cache.poll_change(watch) {
             self.spread(&change, at_start);
         }
+        if !was_readable && self.cache.store(watch).sight().is_readable() {
+            self.unpark(Some(watch));
+        }
         output
+    }
+
+    /// Watches `kind` in just these namespaces. To those who looked at it, what is no longer covered has gone.
+    pub(crate) fn rewire<'a>(&mut self, kind: KindId, namespaces: impl Iterator<Item = Option<&'a str>>) -> Rewiring {
+        let rewiring = self.cache.rewire(kind, namespaces);
+        rewiring.dropped.iter().for_each(|change| self.spread(change, false));
+        self.unpark(None);
+        rewiring
     }
 
     fn spread(&mut self, change: &Change, at_start: bool) {
@@ -184,6 +199,7 @@ impl<M: Default> Engine<M> {
         let primary = self.primaries.remove(id);
         let controller = &mut self.controllers[primary.controller];
         controller.primaries.remove(&primary.key);
+        controller.parked.remove(&primary.key);
         controller.queue.remove(id);
         self.audience.remove(id);
     }
@@ -192,10 +208,9 @@ impl<M: Default> Engine<M> {
     pub(crate) fn poll_pass(&mut self, now: Instant) -> Option<Start<M>> {
         let Turn { primary: id, cause, waited } = self.controllers.iter_mut().find_map(|controller| {
             controller.queue.handle_time(now);
-            let listed = |watch: &WatchId| self.cache.store(*watch).mark().is_some();
-            controller.synced = controller.synced || controller.terms.watches.iter().all(listed);
-            let may_start = controller.synced && controller.running < controller.terms.workers;
-            may_start.then(|| controller.next_turn(&mut self.primaries, now))?
+            let has_work = controller.queue.depth() > 0 && controller.running < controller.terms.workers;
+            let may_start = has_work && controller.sees_the_cluster(&self.cache);
+            may_start.then(|| controller.next_turn(&mut self.primaries, &self.cache, now))?
         })?;
         let object = self.look_afresh(id)?;
         let primary = &mut self.primaries[id];
@@ -265,6 +280,11 @@ impl<M: Default> Engine<M> {
         }
     }
 
+    /// The versions of an object that a running pass has been shown.
+    pub(crate) fn seen(&self, id: PrimaryId, address: &Address) -> impl Iterator<Item = &Arc<Object>> {
+        self.primaries[id].run.iter().flat_map(|run| run.reading.seen(address))
+    }
+
     /// How earlier passes of this primary looked at an object.
     pub(crate) fn earlier_lenses(&self, id: PrimaryId, address: &Address) -> &[Lens] {
         self.audience.of(id).map_or(&[], |interests| interests.lenses(address))
@@ -328,7 +348,10 @@ impl<M: Default> Engine<M> {
 
     /// How many passes there have been, if none is running or in line.
     pub(crate) fn passes_if_idle(&self) -> Option<u64> {
-        self.controllers.iter().all(|c| c.running == 0 && c.queue.depth() == 0).then_some(self.passes)
+        self.controllers
+            .iter()
+            .all(|c| c.running == 0 && c.queue.depth() == 0 && c.parked.is_empty())
+            .then_some(self.passes)
     }
 
     /// Each primary's controller and key, and what its last pass left behind.

@@ -6,7 +6,7 @@ use slab::Slab;
 
 use super::{Controller, ControllerId, Engine, primary::Primary};
 use crate::{
-    cache::WatchId,
+    cache::Cache,
     interest::PrimaryId,
     queue::{Length, Rate, Turn},
 };
@@ -15,8 +15,6 @@ use crate::{
 pub(super) struct Pace {
     /// For each primary.
     rate: Option<Rate>,
-    /// No pass starts until each of these watches has ended a list that began after this time.
-    behind: Vec<(WatchId, Instant)>,
     pub(super) retries: u64,
     pub(super) wakeups_avoided: u64,
 }
@@ -30,13 +28,21 @@ pub(crate) struct Load {
 }
 
 impl Controller {
-    /// The first in line that is within its rate. Those before it wait for their time, and keep their cause.
-    pub(super) fn next_turn<M>(&mut self, primaries: &mut Slab<Primary<M>>, now: Instant) -> Option<Turn> {
-        if !self.pace.behind.is_empty() {
-            return None;
-        }
+    /// The first in line that can be seen and is within its rate. Those before it wait, and keep their cause.
+    pub(super) fn next_turn<M>(
+        &mut self,
+        primaries: &mut Slab<Primary<M>>,
+        cache: &Cache,
+        now: Instant,
+    ) -> Option<Turn> {
         loop {
             let turn = self.queue.pop()?;
+            let key = &primaries[turn.primary].key;
+            if !self.sees_namespace(cache, key.namespace()) {
+                self.parked.insert(key.clone(), turn.cause);
+                continue;
+            }
+            self.parked.remove(key);
             match self.pace.rate.map_or(Ok(()), |rate| rate.take(&mut primaries[turn.primary].bucket, now)) {
                 Ok(()) => return Some(turn),
                 Err(due) => self.queue.schedule(turn.primary, turn.cause, due),
@@ -48,27 +54,6 @@ impl Controller {
 impl<M> Engine<M> {
     pub(crate) fn limit_rate(&mut self, controller: ControllerId, rate: Option<Rate>) {
         self.controllers[controller].pace.rate = rate;
-    }
-
-    /// Holds each controller back until its caches show all that happened before `now`.
-    pub(crate) fn require_lists(&mut self, now: Instant) {
-        for controller in &mut self.controllers {
-            controller.pace.behind = controller.terms.watches.iter().map(|watch| (*watch, now)).collect();
-        }
-    }
-
-    pub(crate) fn handle_listed(&mut self, watch: WatchId, began: Instant) {
-        if self.cache.store(watch).mark().is_some() {
-            for controller in &mut self.controllers {
-                controller.pace.behind.retain(|(behind, since)| *behind != watch || began < *since);
-            }
-        }
-    }
-
-    /// Whether any controller has all its kinds listed.
-    pub(crate) fn can_work(&self) -> bool {
-        let listed = |watch: &WatchId| self.cache.store(*watch).mark().is_some();
-        self.controllers.iter().any(|controller| controller.synced || controller.terms.watches.iter().all(listed))
     }
 
     /// Takes away the precedence of the changes that are in line. Their passes still run.

@@ -41,6 +41,7 @@ impl Lens {
             Self::Whole | Self::Generation => !old.reads_as(new),
             Self::Existence => false,
             Self::Ownership => old.controlled_by != new.controlled_by || old.claim != new.claim,
+            _ if old.is_head() || new.is_head() => !old.reads_as(new),
             Self::Health => !old.reads_as(new) && health::of(old) != health::of(new),
             Self::Fields(manager) => Self::Ownership.differs(Some(old), Some(new)) || fields::differ(manager, old, new),
             Self::Projection(differs) => !old.reads_as(new) && differs(old, new),

@@ -33,6 +33,7 @@ pub(crate) struct Reading {
 
 impl Reading {
     pub(crate) fn look(&mut self, address: &Address, lens: Lens, seen: Option<&Arc<Object>>) {
+        let seen = in_view(seen);
         let looks = self.objects.entry(address.clone()).or_default();
         let repeats = |look: &Look| look.lens.is(&lens) && look.seen.as_ref().map(Arc::as_ptr) == seen.map(Arc::as_ptr);
         if !looks.iter().any(repeats) {
@@ -50,7 +51,8 @@ impl Reading {
 
     /// Moves each look that saw the start of `step` to its end, so that the pass's own write does not wake it.
     pub(crate) fn wrote(&mut self, cache: &Cache, step: &Step) {
-        let Step { address, before, after } = step;
+        let address = &step.address;
+        let [before, after] = &[&step.before, &step.after].map(|side| in_view(side.as_ref()).cloned());
         let kind = cache.kind(address.kind);
         let mut overtaken = false;
 
@@ -65,7 +67,7 @@ impl Reading {
                 side.as_ref().filter(|object| lens.query.matches(object, &cache.terms(address.kind, object, true)))
             });
             overtaken |= [was, is].iter().all(|side| lens.differs(seen.get(&address.key), *side));
-            overtaken |= lens.depth == Depth::Mapped && before.is_some() && was.is_none() && is.is_some();
+            overtaken |= lens.depth == Depth::Mapped && step.before.is_some() && was.is_none() && is.is_some();
             match is {
                 Some(member) => seen.insert(address.key.clone(), member.clone()),
                 None => seen.remove(&address.key),
@@ -91,6 +93,10 @@ impl Reading {
         self.overtaken.clone().or_else(in_objects).or_else(in_sets)
     }
 
+    pub(crate) fn seen(&self, address: &Address) -> impl Iterator<Item = &Arc<Object>> {
+        self.objects.get(address).into_iter().flatten().filter_map(|look| look.seen.as_ref())
+    }
+
     /// Whether the pass has looked at this object or written it.
     pub(crate) fn visited(&self, address: &Address) -> bool {
         self.objects.contains_key(address)
@@ -109,6 +115,11 @@ impl Reading {
             sets: self.sets.into_iter().map(|(lens, _)| lens).collect(),
         }
     }
+}
+
+/// What the view would show of an object that a request has returned.
+fn in_view(object: Option<&Arc<Object>>) -> Option<&Arc<Object>> {
+    object.filter(|object| !object.is_outside())
 }
 
 fn first_difference(lens: &SetLens, old: &Members, new: &Members) -> Option<Address> {

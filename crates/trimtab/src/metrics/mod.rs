@@ -98,12 +98,7 @@ impl Metrics {
     }
 
     pub(crate) fn watch(&self, kind: &Kind, namespace: Option<&str>) -> WatchMetrics {
-        // Prometheus sets `namespace` itself, to that of the operator's Pod.
-        let labels = labels(&[
-            ("kind", &kind.resource.kind),
-            ("api_version", &kind.resource.api_version),
-            ("watched_namespace", namespace.unwrap_or_default()),
-        ]);
+        let labels = watch_labels(kind, namespace);
         WatchMetrics {
             objects: self.watches.objects.get_or_create_owned(&labels),
             bytes: self.watches.bytes.get_or_create_owned(&labels),
@@ -111,6 +106,18 @@ impl Metrics {
             ready: self.watches.ready.get_or_create_owned(&labels),
             lists: self.watches.lists.get_or_create_owned(&labels),
         }
+    }
+
+    pub(crate) fn forget_watch(&self, kind: &Kind, namespace: Option<&str>) {
+        let (labels, WatchFamilies { objects, bytes, staleness, ready, lists }) =
+            (watch_labels(kind, namespace), &self.watches);
+        _ = [
+            objects.remove(&labels),
+            bytes.remove(&labels),
+            staleness.remove(&labels),
+            ready.remove(&labels),
+            lists.remove(&labels),
+        ];
     }
 
     pub(crate) fn lease(&self, name: &str) -> LeaseMetrics {
@@ -132,6 +139,11 @@ impl Metrics {
 }
 
 impl RequestMetrics {
+    /// The same series for another cluster, which is known only by its name.
+    pub(crate) fn to(&self, cluster: &str) -> Self {
+        Self { host: cluster.into(), ..self.clone() }
+    }
+
     /// `code` is `None` if no answer came.
     pub(crate) fn count(&self, method: &http::Method, code: Option<u16>) {
         self.series(method, code).inc();
@@ -141,6 +153,17 @@ impl RequestMetrics {
         let code = code.map_or("<error>".into(), |code| code.to_string());
         self.answers.get_or_create_owned(&labels(&[("code", &code), ("host", &self.host), ("method", method.as_str())]))
     }
+}
+
+fn watch_labels(kind: &Kind, namespace: Option<&str>) -> Labels {
+    // Prometheus sets `namespace` itself, to that of the operator's Pod.
+    let mut all = labels(&[
+        ("kind", &kind.resource.kind),
+        ("api_version", &kind.resource.api_version),
+        ("watched_namespace", namespace.unwrap_or_default()),
+    ]);
+    all.extend(Some(kind.coverage.to_string()).filter(|text| !text.is_empty()).map(|text| ("coverage", text)));
+    all
 }
 
 fn labels(pairs: &[(&'static str, &str)]) -> Labels {

@@ -4,6 +4,7 @@ mod claim;
 mod key;
 mod mend;
 mod parse;
+mod partial;
 mod view;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
@@ -11,6 +12,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use serde::Deserialize;
 use serde_json::Value;
 
+use self::partial::Form;
 pub(crate) use self::{
     claim::{Claim, Origin},
     key::{Key, Version},
@@ -18,12 +20,14 @@ pub(crate) use self::{
 };
 
 /// One version of one object.
+#[derive(Clone)]
 pub(crate) struct Object {
     pub(crate) key: Key,
     pub(crate) uid: Arc<str>,
     pub(crate) version: Version,
     pub(crate) generation: Option<i64>,
     pub(crate) life: Life,
+    form: Form,
     /// The UID in the controlling owner reference.
     pub(crate) controlled_by: Option<Box<str>>,
     pub(crate) claim: Option<Box<Claim>>,
@@ -45,7 +49,7 @@ pub(crate) enum Life {
 }
 
 /// The fields that one of our managers owns through server-side apply.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Applied {
     manager: Box<str>,
     status: bool,
@@ -91,8 +95,11 @@ impl Object {
         self.applied.iter().find(|applied| &*applied.manager == manager && applied.status == status)
     }
 
-    /// Whether a reader could tell the two apart, the version aside.
+    /// Whether no reader could tell the two apart, the version aside. Behind a head, any change could be anything.
     pub(crate) fn reads_as(&self, other: &Self) -> bool {
+        if self.is_head() || other.is_head() {
+            return self.uid == other.uid && self.version == other.version;
+        }
         self.members == other.members
     }
 
@@ -103,7 +110,7 @@ impl Object {
 
     /// Whether both are the very same stored state. Versions alone do not say: a restored etcd uses them again.
     pub(crate) fn is(&self, other: &Self) -> bool {
-        self.version == other.version && self.reads_as(other) && self.applied == other.applied
+        self.version == other.version && self.reads_as(other) && (self.is_head() || self.applied == other.applied)
     }
 }
 

@@ -8,7 +8,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::{Applied, Claim, Key, Life, Object};
+use super::{Applied, Claim, Form, Key, Life, Object};
 use crate::format;
 
 /// A JSON string, borrowed unless it has escapes.
@@ -164,6 +164,7 @@ impl<'a> Parts<'a> {
             version: (*self.version.0).into(),
             generation: self.meta(r#""generation""#)?,
             life: self.life()?,
+            form: Form::Whole,
             controlled_by: owners.into_iter().find(|owner| owner.controller == Some(true)).map(|o| o.uid.0.into()),
             claim: claim.and_then(|claim| Claim::parse(&claim.0, origin, &key)).map(Box::new),
             key,

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use tokio::sync::watch;
+
 use super::{
     Operator, OperatorError,
     health::{Check, Pulses},
@@ -15,16 +17,21 @@ use crate::{
     format,
     kind::Kind,
     metrics::Metrics,
+    names::{DNS_LABEL, check_namespace, is_dns_label, is_dns_subdomain, is_qualified_name},
     pass::StatusShape,
+    scope::{Extent, Share},
     shared::Shared,
     signal::Signals,
-    watch::Watcher,
+    watch::Hold,
 };
 
 /// An operator that is ready to run. Its set of watches is complete, so a probe can never pass against a part of it.
 pub(super) struct Assembly {
     pub(super) shared: Arc<Shared>,
     pub(super) plans: Vec<Arc<Plan>>,
+    /// What the operator is asked to watch. The watches follow it.
+    pub(super) extent: watch::Receiver<Extent>,
+    _holds: Vec<Arc<Hold>>,
     pub(super) elector: Option<Arc<Elector>>,
     pub(super) shutdown_timeout: Duration,
     pub(super) pulses: Pulses,
@@ -36,8 +43,12 @@ pub(super) struct Assembly {
 const LONGEST_REFILL: Duration = Duration::from_secs(365 * 24 * 3600);
 
 impl Operator {
-    pub(super) fn assemble(self, client: kube::Client) -> Result<Assembly, OperatorError> {
+    pub(super) async fn assemble(mut self, client: kube::Client) -> Result<Assembly, OperatorError> {
         self.validate()?;
+        let Share { primaries, namespaces } = self.settings.share().map_err(OperatorError::Invalid)?;
+        for declaration in self.controllers.iter_mut().map(|blueprint| &mut blueprint.primary) {
+            declaration.kind.coverage.selection.narrow(&primaries);
+        }
         let (mut cache, metrics) = (Cache::default(), Metrics::new(self.settings.host));
         let shapes = status_shapes(&self.controllers);
         for (blueprint, _) in self.controllers.iter().zip(&shapes).filter(|(_, shape)| shape.keeps_ready()) {
@@ -53,28 +64,13 @@ impl Operator {
                 self.settings.workers.unwrap_or(blueprint.workers),
                 blueprint.backoff,
             ));
-            plans.push(Arc::new(Plan::new(blueprint, shape, &mut cache, &metrics)));
-        }
-
-        let mut watchers = Vec::new();
-        for (id, kind) in cache.kinds().map(|(id, kind)| (id, kind.clone())).collect::<Vec<_>>() {
-            let listed =
-                self.settings.namespaces.iter().filter(|_| kind.namespaced).cloned().map(Some).collect::<Vec<_>>();
-            for namespace in if listed.is_empty() { vec![None] } else { listed } {
-                watchers.push(Watcher::new(
-                    cache.add_watch(id, namespace.as_deref()),
-                    id,
-                    kind.clone(),
-                    namespace,
-                    &metrics,
-                ));
-            }
+            plans.push(Arc::new(Plan::new(blueprint, shape, &namespaces, &mut cache, &metrics)));
         }
 
         let terms = plans.iter().zip(settings).map(|(plan, (lens, workers, backoff))| Terms {
             kind: plan.primary.id,
             mappers: plan.kinds.iter().filter_map(|declared| Some((declared.id, declared.mapper?))).collect(),
-            watches: plan.kinds.iter().flat_map(|declared| cache.watches(declared.id, None)).collect(),
+            needs: plan.needs(),
             lens,
             workers,
             backoff,
@@ -83,9 +79,17 @@ impl Operator {
         let signals = Signals::add_to(&mut cache);
         let mut engine = Engine::new(cache, terms, fastrand::Rng::new());
         rates.into_iter().enumerate().for_each(|(controller, rate)| engine.limit_rate(controller, rate));
-        let api = Api::new(client, self.settings.max_in_flight, metrics.requests.clone());
-        let shared = Arc::new(Shared::new(api, engine, watchers, signals, metrics));
+        let api = |client, requests| Api::new(client, self.settings.max_in_flight, requests);
+        let remote = |(name, client): (Arc<str>, _)| (name.clone(), api(client, metrics.requests.to(&name)));
+        let remotes = self.clusters.connect().await?.into_iter().map(remote).collect();
+        let shared = Arc::new(Shared::new(api(client, metrics.requests.clone()), engine, remotes, signals, metrics));
+
+        let mut extent = self.settings.extent.subscribe();
+        shared.set_extent(extent.borrow_and_update().clone());
+        let kinds = plans.iter().flat_map(|plan| plan.kinds.iter().map(|declared| declared.id).chain(plan.namespaces));
         Ok(Assembly {
+            _holds: kinds.map(|kind| shared.hold(kind)).collect(),
+            extent,
             elector: self.settings.election.map(|election| Arc::new(Elector::new(election, &self.name, &shared))),
             shared,
             plans,
@@ -98,10 +102,9 @@ impl Operator {
 
     fn validate_settings(&self) -> Result<(), String> {
         let election = self.settings.election.as_ref();
-        let mut namespaces = self.settings.namespaces.iter().chain(election.and_then(|e| e.namespace.as_ref()));
-        if let Some(namespace) = namespaces.find(|namespace| !is_dns_label(namespace)) {
-            return Err(format!("{namespace:?} is not a valid namespace: {DNS_LABEL}"));
-        }
+        self.settings.extent.borrow().check()?;
+        self.settings.share()?;
+        election.and_then(|election| election.namespace.as_deref()).map_or(Ok(()), check_namespace)?;
         if self.settings.max_in_flight == 0 {
             return Err("at least one request must be allowed in flight".into());
         }
@@ -119,7 +122,7 @@ impl Operator {
             return invalid(format!("the operator {} has no controller", self.name));
         }
         self.validate_settings().map_err(OperatorError::Invalid)?;
-        let (mut names, mut finalizers, mut keepers) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+        let (mut names, mut finalizers) = (BTreeSet::new(), BTreeSet::new());
         for controller in &self.controllers {
             let (name, kind) = (&controller.name, &controller.primary.kind);
             if !is_dns_label(name) {
@@ -127,6 +130,9 @@ impl Operator {
             }
             if !names.insert(name) {
                 return invalid(format!("two controllers are named {name}"));
+            }
+            if let Err(fault) = controller.check_declarations(|cluster| self.clusters.has(cluster)) {
+                return invalid(format!("the controller {name} {fault}"));
             }
             if controller.workers == 0 {
                 return invalid(format!("the controller {name} needs at least one worker"));
@@ -136,7 +142,8 @@ impl Operator {
                     "the rate limit of {name} needs a burst of at least 1 that refills within a year"
                 ));
             }
-            if controller.keeps_ready == Some(true) && !keepers.insert(kind.name()) {
+            let insists = |peer: &&Blueprint| peer.keeps_ready == Some(true);
+            if insists(&controller) && peers(controller, &self.controllers).filter(insists).count() > 1 {
                 return invalid(format!("two controllers of {kind} ask to keep its Ready condition"));
             }
             if let Some(finalizer) = controller.finalizer.as_ref().map(|finalizer| &finalizer.name) {
@@ -154,12 +161,20 @@ impl Operator {
     }
 }
 
-/// Of the controllers of one kind, one keeps `Ready`: the one that asks to, or else the first that does not decline.
+/// The controllers that may share a primary with `controller`, itself included.
+fn peers<'a>(controller: &'a Blueprint, all: &'a [Blueprint]) -> impl Iterator<Item = &'a Blueprint> {
+    let ours = &controller.primary.kind;
+    all.iter().filter(move |peer| {
+        let theirs = &peer.primary.kind;
+        theirs.shares_storage_with(ours) && !theirs.coverage.selection.excludes(&ours.coverage.selection)
+    })
+}
+
+/// Of the controllers of one primary, one keeps `Ready`: the one that asks to, or else the first that does not decline.
 fn status_shapes(controllers: &[Blueprint]) -> Vec<StatusShape> {
     let shape = |controller: &Blueprint| {
         let kind = &controller.primary.kind;
-        let peers = || controllers.iter().filter(|peer| peer.primary.kind.shares_storage_with(kind));
-        let wish = |wish| peers().find(move |peer| peer.keeps_ready == wish);
+        let wish = |wish| peers(controller, controllers).find(move |peer| peer.keeps_ready == wish);
         let keeper = wish(Some(true)).or_else(|| wish(None));
         let shape = match &controller.crd {
             Some(crd) => StatusShape::of(crd, &kind.resource.version),
@@ -169,26 +184,4 @@ fn status_shapes(controllers: &[Blueprint]) -> Vec<StatusShape> {
         if keeper.is_some_and(|keeper| keeper.name == controller.name) { shape } else { shape.left_to_another() }
     };
     controllers.iter().map(shape).collect()
-}
-
-const DNS_LABEL: &str = "it takes up to 63 lower-case letters, digits and inner dashes";
-
-fn is_dns_label(text: &str) -> bool {
-    is_name(text, |c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
-}
-
-fn is_dns_subdomain(text: &str) -> bool {
-    text.len() <= 253 && text.split('.').all(is_dns_label)
-}
-
-fn is_qualified_name(text: &str) -> bool {
-    text.split_once('/').is_some_and(|(domain, name)| {
-        let in_name = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        is_dns_subdomain(domain) && is_name(name, in_name)
-    })
-}
-
-fn is_name(text: &str, allowed: impl Fn(char) -> bool) -> bool {
-    let at_edge = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= 63 && text.starts_with(at_edge) && text.ends_with(at_edge) && text.chars().all(allowed)
 }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use slab::Slab;
 
 use crate::error::contain;
 
@@ -25,20 +26,19 @@ impl Check {
 
 /// When each internal task last had its turn. All their waits have deadlines, so one that gets its turns is at work.
 #[derive(Clone, Default)]
-pub(super) struct Pulses(Arc<Mutex<Vec<(String, Instant)>>>);
+pub(super) struct Pulses(Arc<Mutex<Slab<(String, Instant)>>>);
 
 impl Pulses {
     /// Runs `task` with a pulse, which stops if the task blocks or no thread is free for it.
     pub(super) async fn attach<T>(&self, name: String, task: impl Future<Output = T>) -> T {
-        let slot = {
-            let mut pulses = self.0.lock();
-            pulses.push((name, Instant::now()));
-            pulses.len() - 1
-        };
+        let slot = self.0.lock().insert((name, Instant::now()));
         let mut task = std::pin::pin!(task);
         loop {
             match tokio::time::timeout(BEAT, &mut task).await {
-                Ok(output) => return output,
+                Ok(output) => {
+                    self.0.lock().remove(slot);
+                    return output;
+                }
                 Err(_) => self.0.lock()[slot].1 = Instant::now(),
             }
         }
@@ -46,7 +46,7 @@ impl Pulses {
 
     pub(super) fn problems(&self) -> Vec<String> {
         let pulses = self.0.lock();
-        let wedged = pulses.iter().filter(|(_, beat)| beat.elapsed() > WEDGED_AFTER);
+        let wedged = pulses.iter().map(|(_, pulse)| pulse).filter(|(_, beat)| beat.elapsed() > WEDGED_AFTER);
         wedged.map(|(task, beat)| format!("{task}: wedged for {:.0?}", beat.elapsed())).collect()
     }
 }

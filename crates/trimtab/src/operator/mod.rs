@@ -1,9 +1,11 @@
 //! The process around the controllers.
 
 mod assemble;
+mod clusters;
 mod dispatch;
 mod health;
 mod monitor;
+mod namespaces;
 mod tasks;
 
 use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
@@ -11,9 +13,13 @@ use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use tokio::sync::watch;
 
-pub use self::monitor::Monitor;
-use self::{assemble::Assembly, health::Check};
-use crate::{Controller, Election, controller::Blueprint};
+use self::{assemble::Assembly, clusters::Clusters, health::Check};
+pub use self::{monitor::Monitor, namespaces::Namespaces};
+use crate::{
+    Controller, Election,
+    controller::Blueprint,
+    scope::{Extent, Selection, Share, parse_labels},
+};
 
 /// Why an operator could not start, or could not go on. The message is one line that names the cause.
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +38,7 @@ pub enum OperatorError {
 pub struct Operator {
     pub(crate) name: String,
     controllers: Vec<Blueprint>,
+    clusters: Clusters,
     pub(crate) settings: Settings,
     readiness_checks: Vec<Check>,
     liveness_checks: Vec<Check>,
@@ -40,7 +47,9 @@ pub struct Operator {
 
 /// What the command line can override.
 pub(crate) struct Settings {
-    pub(crate) namespaces: BTreeSet<String>,
+    pub(crate) extent: watch::Sender<Extent>,
+    pub(crate) namespace_selector: String,
+    pub(crate) selector: String,
     pub(crate) election: Option<Election>,
     /// For every controller, in place of its own number.
     pub(crate) workers: Option<usize>,
@@ -50,14 +59,26 @@ pub(crate) struct Settings {
     pub(crate) host: String,
 }
 
+impl Settings {
+    fn share(&self) -> Result<Share, String> {
+        Ok(Share {
+            primaries: Selection::parse(&self.selector, "")?,
+            namespaces: parse_labels(&self.namespace_selector)?,
+        })
+    }
+}
+
 impl Operator {
     /// An operator with no controllers yet.
     pub fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
             controllers: Vec::new(),
+            clusters: Clusters::default(),
             settings: Settings {
-                namespaces: BTreeSet::new(),
+                extent: watch::Sender::default(),
+                namespace_selector: String::new(),
+                selector: String::new(),
                 election: None,
                 workers: None,
                 max_in_flight: 64,
@@ -77,8 +98,36 @@ impl Operator {
     }
 
     /// Watches namespaced kinds in `namespace`, and in the others given this way. By default it watches in all.
-    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.settings.namespaces.insert(namespace.into());
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        self.settings.extent.send_modify(|extent| extent.name(namespace.into()));
+        self
+    }
+
+    /// A handle that changes those namespaces while the operator runs.
+    pub fn namespaces(&self) -> Namespaces {
+        Namespaces(self.settings.extent.clone())
+    }
+
+    /// Serves only the primaries in namespaces whose labels match `selector`, and follows those labels.
+    pub fn namespace_selector(mut self, selector: impl fmt::Display) -> Self {
+        self.settings.namespace_selector = selector.to_string();
+        self
+    }
+
+    /// Serves only the primaries whose labels match `selector`, in every controller. One that stops matching is left
+    /// alone until it is deleted, and is then cleaned up unless another operator has taken it over.
+    pub fn selector(mut self, selector: impl fmt::Display) -> Self {
+        self.settings.selector = selector.to_string();
+        self
+    }
+
+    /// Names another cluster, for [`Watch::cluster`](crate::Watch::cluster). `connect` is awaited once, at the start.
+    pub fn cluster<E: Into<Box<dyn std::error::Error>>>(
+        mut self,
+        name: impl Into<String>,
+        connect: impl Future<Output = Result<kube::Client, E>> + Send + 'static,
+    ) -> Self {
+        self.clusters.add(name.into(), connect);
         self
     }
 
@@ -145,7 +194,7 @@ impl Operator {
     /// Dropping the future stops everything at once.
     pub async fn run(self, client: kube::Client, shutdown: impl Future<Output = ()>) -> Result<(), OperatorError> {
         let running = Running(self.running.clone());
-        let assembly = Arc::new(self.assemble(client)?);
+        let assembly = Arc::new(self.assemble(client).await?);
         running.0.send_replace(Some(assembly.clone()));
         assembly.run(shutdown).await
     }

@@ -1,6 +1,6 @@
 //! A running operator, seen from outside.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use tokio::sync::watch;
@@ -25,8 +25,12 @@ impl Monitor {
     /// The user's checks count too, and so do [liveness](Self::liveness) and access to the Lease. A standby is ready.
     pub fn readiness(&self) -> Result<(), String> {
         let assembly = self.assembly().ok_or("the operator is not running")?;
-        let watches =
-            assembly.shared.watchers.iter().filter_map(|watch| Some(format!("{watch}: {}", watch.problem()?)));
+        let watches = assembly
+            .shared
+            .watches
+            .all()
+            .into_iter()
+            .filter_map(|watch| Some(format!("{watch}: {}", watch.problem()?)));
         let lease = assembly.elector.iter().filter_map(|elector| Some(format!("{elector}: {}", elector.problem()?)));
         let checks = assembly.readiness_checks.iter().filter_map(Check::problem);
         verdict(watches.chain(lease).chain(checks).chain(self.liveness().err()))
@@ -63,8 +67,12 @@ impl Monitor {
         let shared = &*assembly.shared;
         loop {
             let passes = shared.until(|| shared.engine().passes_if_idle()).await;
-            let level = self.readiness().is_ok()
-                && join_all(shared.watchers.iter().map(|watch| watch.is_level(shared))).await.into_iter().all(|is| is);
+            // The watches follow a change of namespaces a moment later.
+            let follows = shared.extent() == *assembly.extent.borrow();
+            let watchers = shared.watches.all();
+            let level = follows
+                && self.readiness().is_ok()
+                && join_all(watchers.iter().map(|watch| watch.is_level(shared))).await.into_iter().all(|is| is);
             if level && shared.engine().passes_if_idle() == Some(passes) {
                 return;
             }
@@ -103,17 +111,22 @@ impl Assembly {
         if let Some(elector) = &self.elector {
             elector.metrics.leading.set(elector.is_leader().into());
         }
-        for watcher in &shared.watchers {
-            watcher.metrics.ready.set(watcher.problem().is_none().into());
+        let watchers = shared.watches.all();
+        for watcher in &watchers {
+            watcher.metrics.ready.set(watcher.trouble().is_none().into());
             watcher.metrics.staleness.set(watcher.staleness().as_secs_f64());
         }
-        let Some(engine) = shared.engine_within(SCRAPE_PATIENCE) else { return };
+        let Some(mut engine) = shared.engine_within(SCRAPE_PATIENCE) else { return };
         for (controller, plan) in self.plans.iter().enumerate() {
             plan.metrics.sample(&engine.load(controller));
         }
-        for watcher in &shared.watchers {
+        let mut counted = BTreeSet::new();
+        for watcher in &watchers {
+            // The bodies of a kind are kept together, and count with its first watch.
+            let bodies = engine.cache_mut().bodies(watcher.kind_id).filter(|_| counted.insert(watcher.kind_id));
+            let bodies = bodies.map_or(0, |bodies| bodies.bytes());
             let objects = engine.cache().store(watcher.id).objects(None);
-            let (count, bytes) = objects.fold((0, 0), |(count, bytes), object| (count + 1, bytes + object.size()));
+            let (count, bytes) = objects.fold((0, bodies), |(count, bytes), object| (count + 1, bytes + object.size()));
             watcher.metrics.objects.set(count);
             watcher.metrics.bytes.set(bytes as i64);
         }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::{OperatorError, assemble::Assembly};
@@ -15,11 +15,7 @@ impl Assembly {
     /// Once `shutdown` resolves: stops taking work, drains, and releases the Lease.
     pub(super) async fn run(self: Arc<Self>, shutdown: impl Future<Output = ()>) -> Result<(), OperatorError> {
         let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
-        for (at, watcher) in self.shared.watchers.iter().enumerate() {
-            let shared = self.shared.clone();
-            let watch = async move { match shared.watchers[at].run(&shared).await {} };
-            tasks.spawn(self.with_pulse(format!("the watch of {watcher}"), watch));
-        }
+        tasks.spawn(self.clone().run_watches());
         let shared = self.shared.clone();
         let record = async move { match shared.events.run(&shared).await {} };
         tasks.spawn(self.with_pulse("the Event recorder".into(), record));
@@ -50,6 +46,27 @@ impl Assembly {
             }
         }
         ending.map_err(|death| OperatorError::TaskDied(death.to_string()))
+    }
+
+    /// Runs the watches as they come and go. One that dies takes this task with it.
+    async fn run_watches(self: Arc<Self>) {
+        let (mut extent, mut watches) = (self.extent.clone(), JoinSet::new());
+        loop {
+            tokio::select! {
+                Ok(()) = extent.changed() => self.shared.set_extent(extent.borrow_and_update().clone()),
+                Some(ending) = watches.join_next() => {
+                    if let Err(Ok(panic)) = ending.map_err(JoinError::try_into_panic) {
+                        std::panic::resume_unwind(panic);
+                    }
+                }
+                watchers = self.shared.new_watchers() => {
+                    for watcher in watchers {
+                        let (name, shared) = (format!("the watch of {watcher}"), self.shared.clone());
+                        watches.spawn(self.with_pulse(name, async move { watcher.run(&shared).await }));
+                    }
+                }
+            }
+        }
     }
 
     fn with_pulse<F: Future<Output = ()>>(&self, name: String, task: F) -> impl Future<Output = ()> + use<F> {

@@ -22,14 +22,15 @@ impl Pass {
 
     /// Call before writing a child. If no owner reference can reach it, a finalizer must stand in for one.
     pub(crate) async fn hold_primary_for(&self, child: &Address) -> Result<()> {
-        if !self.with_owner(|owner| owner.reaches(&child.key)) {
+        if !self.reaches(child) {
+            self.check_findable(child)?;
             self.add_finalizer(&format::children_finalizer(&self.plan.name)).await?;
         }
         self.check_primary()
     }
 
     pub(super) async fn add_finalizer(&self, name: &str) -> Result<()> {
-        self.update_primary(|primary| adding(name, primary)).await
+        self.update_primary(|primary| self.with_record(primary, adding(name, primary))).await
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
     format,
     interest::Lens,
     json::items,
-    object::View,
+    object::{Object, View},
     queue::Cause,
 };
 
@@ -61,15 +61,14 @@ impl Pass {
         AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| {
             self.plan.metrics.panics.inc();
             // Nobody chose the words of a panic for publication, and a failed `unwrap` quotes whatever it held.
-            let text = if self.plan.secrets().is_some() { WITHHELD } else { text_of(&*panic) };
+            let text = if self.plan.handles_secrets() { WITHHELD } else { text_of(&*panic) };
             Err(Error::retry(format_args!("the pass panicked: {text}")).reason("Panicked"))
         })
     }
 
     async fn work(self: &Arc<Self>) -> Result<Verdict> {
         for _ in self.attempts() {
-            self.shared.current(&self.address).await?;
-            let Some(primary) = self.shared.engine().look_afresh(self.id) else { return Ok(Verdict::Skipped) };
+            let Some(primary) = self.take_up().await? else { return Ok(Verdict::Skipped) };
             {
                 let mut state = self.state.lock();
                 (state.status, state.primary) = (Draft::new(primary.clone()), primary.clone());
@@ -81,12 +80,22 @@ impl Pass {
                 return self.clean_up().await;
             }
             // Storing the finalizer starts the pass over: it costs no pass of its own, and no reconciler runs without.
-            match self.finalizer_to_add(&primary)? {
+            match self.with_record(&primary, self.finalizer_to_add(&primary)?) {
                 Some(write) => _ = self.send(&self.address, Some(&primary), write).await?,
                 None => return self.reconcile().await,
             }
         }
         Err(self.contended(&self.address))
+    }
+
+    /// Starts the reading over. Returns the whole primary, unless it has gone or is not ours to serve.
+    async fn take_up(&self) -> Result<Option<Arc<Object>>> {
+        self.shared.sure_of(&self.address).await?;
+        let Some(seen) = self.shared.engine().look_afresh(self.id) else { return Ok(None) };
+        match self.shared.whole(&self.address, seen.clone()).await? {
+            Some(primary) if primary.uid == seen.uid && self.serves(&primary).await? => Ok(Some(primary)),
+            _ => Ok(None),
+        }
     }
 
     async fn reconcile(self: &Arc<Self>) -> Result<Verdict> {

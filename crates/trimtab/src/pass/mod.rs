@@ -1,10 +1,12 @@
 //! One run of a reconciler for one primary, with its types erased.
 
 mod finalizer;
+mod kinds;
 mod lifecycle;
 mod outcome;
 mod pause;
 mod redact;
+mod share;
 mod status;
 mod write;
 
@@ -19,7 +21,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 pub use self::outcome::{Cleanup, Done};
-use self::status::Draft;
+use self::{kinds::Held, status::Draft};
 pub(crate) use self::{
     outcome::Verdict,
     status::StatusShape,
@@ -42,12 +44,16 @@ use crate::{
 /// How often one call looks again and writes again after finding that its object had moved on.
 const MAX_ATTEMPTS: u32 = 12;
 
+/// How often a primary looks again at an object that no watch shows.
+const OUTSIDE_RECHECK: Duration = Duration::from_secs(15);
+
 /// What a primary's passes hand on to one another.
 #[derive(Default)]
 pub(crate) struct Memory {
     children: HashMap<Address, Memo>,
     /// The record of external resources as it was last stored.
     pub(crate) external: Option<Box<str>>,
+    kinds: Vec<Held>,
     /// Why the last pass did not end ready.
     pub(crate) unready: Option<Box<Error>>,
 }
@@ -81,6 +87,8 @@ struct State {
     unready: Option<Error>,
     /// Whether the primary turned out to be gone or going, so that this pass has nothing more to say.
     superseded: bool,
+    /// Whether it depends on an object that its kind's selector hides, of which no event will tell.
+    looked_outside: bool,
     ending: Ending,
 }
 
@@ -98,6 +106,7 @@ impl Pass {
             open_applies: 0,
             unready: None,
             superseded: false,
+            looked_outside: false,
             // What holds if the pass is cancelled before it can say.
             ending: Ending { complete: false, next: Next::Retry { at_least: Duration::ZERO } },
         };
@@ -108,11 +117,25 @@ impl Pass {
         self.state.lock().primary.clone()
     }
 
-    pub(crate) fn with_owner<T>(&self, ask: impl FnOnce(&Owner<'_>) -> T) -> T {
-        ask(&Owner { controller: &self.plan.name, kind: &self.plan.primary.kind, object: &self.primary() })
+    /// The primary as the owner of `child`.
+    pub(crate) fn with_owner<T>(&self, child: &Address, ask: impl FnOnce(&Owner<'_>) -> T) -> T {
+        let same_cluster = self.shared.kind(child.kind).coverage.cluster.is_none();
+        ask(&Owner {
+            controller: &self.plan.name,
+            kind: &self.plan.primary.kind,
+            object: &self.primary(),
+            same_cluster,
+        })
+    }
+
+    pub(crate) fn reaches(&self, child: &Address) -> bool {
+        self.with_owner(child, |owner| owner.reaches(&child.key))
     }
 
     pub(crate) fn look(&self, address: &Address, lens: Lens, seen: Option<&Arc<Object>>) {
+        if seen.is_some_and(|seen| seen.is_outside()) {
+            self.state.lock().looked_outside = true;
+        }
         self.shared.engine().look(self.id, address, lens, seen);
     }
 
@@ -203,9 +226,13 @@ impl Pass {
 // Here, so that no exit can leave a primary marked as running: not a panic, a timeout or a cancelled task.
 impl Drop for Pass {
     fn drop(&mut self) {
-        let (State { memory, ending, kept, .. }, now) = (self.state.get_mut(), Instant::now());
+        let (State { memory, ending, kept, looked_outside, .. }, now) = (self.state.get_mut(), Instant::now());
         memory.children.retain(|child, memo| memo.is_needed(now) && (!ending.complete || kept.contains(child)));
         memory.children.shrink_to_fit();
+        memory.kinds.retain_mut(|held| std::mem::take(&mut held.declared) || !ending.complete);
+        if *looked_outside {
+            ending.next = ending.next.no_later_than(OUTSIDE_RECHECK);
+        }
         self.shared.engine().finish(self.id, *ending, std::mem::take(memory), now);
         self.shared.work.notify_one();
         self.shared.announce_progress();

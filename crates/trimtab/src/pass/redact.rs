@@ -1,9 +1,10 @@
 //! Keeping the values of Secrets out of what a pass says.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::api::core::v1::Secret;
 
 use super::Pass;
-use crate::object::View;
+use crate::{kind::Kind, object::View};
 
 /// Shorter values turn up in any text by chance, and hiding them there would give them away.
 const SHORTEST: usize = 6;
@@ -13,17 +14,22 @@ impl Pass {
     /// Masks the values of the Secrets that this pass has named. Other Secrets are left out, or else whoever can put
     /// words into a message could test guesses at them.
     pub(crate) fn redact(&self, text: &mut String) {
-        let Some(secrets) = self.plan.secrets() else { return };
+        if !self.plan.handles_secrets() {
+            return;
+        }
         let mut named: Vec<_> = self.state.lock().kept.iter().cloned().collect();
         named.push(self.address.clone());
         let engine = self.shared.engine();
-        let named = named.iter().filter(|address| address.kind == secrets.id);
-        let objects: Vec<_> = named.filter_map(|address| engine.cache().get(address).cloned()).collect();
+        let named = named.iter().filter(|address| engine.cache().kind(address.kind).is_secret());
+        // The cache may hold only the head of what the pass was shown.
+        let versions = |address| engine.seen(self.id, address).chain(engine.cache().get(address)).cloned();
+        let objects: Vec<_> = named.flat_map(versions).collect();
         drop(engine);
 
+        let kind = Kind::of::<Secret>();
         let mut spellings = Vec::new();
         for object in &objects {
-            let view = View::new(&secrets.kind, object);
+            let view = View::new(&kind, object);
             let values = view.json()["data"].as_object().into_iter().flatten().filter_map(|(_, value)| value.as_str());
             spellings.extend(values.flat_map(spellings_of));
         }

@@ -142,15 +142,18 @@ impl Pass {
         let (name, verb) = (write.name(), write.verb.clone());
         let request = write.into_request(&kind, key, before.map(|before| &**before), &self.plan.patch_manager);
 
+        if kind.coverage.optional {
+            self.require_served(address).await?;
+        }
         let flight = self.shared.begin_write(address)?;
-        let answer = self.shared.api.write(request, &self.fence).await;
-        let written = match answer.and_then(|body| read_answer(&body, &verb, before)) {
+        let answer = self.shared.api_of(&kind).write(request, &self.fence).await;
+        let mut written = match answer.and_then(|body| read_answer(&body, &verb, before)) {
             Ok(written) => written,
             Err(error) => {
                 let (outdated, refused) = (error.may_be_outdated(), error.is_rejection());
                 flight.land(if refused && !outdated { Reply::Refused } else { Reply::Unknown });
                 let version = |object: &Arc<Object>| (object.uid.clone(), object.version.clone());
-                if outdated && self.shared.current(address).await?.as_ref().map(version) != before.map(version) {
+                if outdated && self.shared.stored(address).await?.as_ref().map(version) != before.map(version) {
                     return Ok(None);
                 }
                 return Err(error.about(name, &kind, key));
@@ -159,8 +162,12 @@ impl Pass {
         self.plan.metrics.writes.inc();
         tracing::debug!(target: "trimtab::write", "{name} {kind} {key}");
 
+        if written.gone {
+            flight.land(Reply::Gone(written.object.uid.clone()));
+        } else {
+            written.object = flight.land_with(written.object);
+        }
         let after = (!written.gone).then(|| written.object.clone());
-        flight.land(after.clone().map_or_else(|| Reply::Gone(written.object.uid.clone()), Reply::Object));
         if verb != Verb::Annotate || before.is_some_and(|before| only_annotated(&kind, before, &written.object)) {
             self.shared.engine().wrote(self.id, &Step { address: address.clone(), before: before.cloned(), after });
         }
@@ -179,7 +186,7 @@ impl Pass {
         mut plan: impl FnMut(&Object) -> Result<Option<Write>>,
     ) -> Result<Option<Written>> {
         for _ in self.attempts() {
-            let current = self.shared.current(address).await?;
+            let current = self.shared.stored(address).await?;
             let Some(object) = current.filter(|current| &*current.uid == uid) else { return Ok(None) };
             let Some(write) = plan(&object)? else {
                 self.plan.metrics.writes_skipped.inc();

@@ -133,11 +133,18 @@ impl Cursor {
         let (cause, definite) = match error.code() {
             Some(404) => ("not served: the API server does not have this kind at this version".into(), true),
             Some(401 | 403) => (format!("forbidden: {error}"), true),
+            Some(400) => (format!("refused: {error}"), true),
             _ if silent => ("the watch has gone silent".into(), false),
             _ => (format!("failing: {error}"), false),
         };
         self.trouble = Some(Trouble { since, cause, definite, silent, failures });
         BACKOFF.delay(failures, &mut self.rng).max(error.retry_after().unwrap_or_default().min(MAX_UNVERIFIED))
+    }
+
+    /// Why nobody should wait for the next list, if the failures so far give a reason.
+    pub(crate) fn refusal(&self, now: Instant) -> Option<&str> {
+        let trouble = self.trouble.as_ref()?;
+        (trouble.definite || now - trouble.since >= GRACE).then_some(&trouble.cause)
     }
 
     /// Why this watch cannot be relied on, if it cannot. `synced` is whether its store can be read.

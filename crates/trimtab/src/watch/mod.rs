@@ -2,6 +2,8 @@
 
 mod cursor;
 mod events;
+mod optional;
+mod set;
 
 use std::{
     convert::Infallible,
@@ -16,18 +18,23 @@ use std::{
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::{sync::Notify, time::timeout};
+use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::events::{EventKind, Events};
 use self::{
     cursor::{Cursor, Opening},
     events::Event,
 };
+pub(crate) use self::{
+    events::{EventKind, Events},
+    set::{Hold, Watches},
+};
 use crate::{
     api::{ApiError, Request},
-    cache::{Store, WatchId},
+    cache::{Sight, Store, WatchId},
     kind::{Kind, KindId},
     metrics::{Metrics, WatchMetrics},
     object::{Object, Version},
+    scope::Coverage,
     shared::Shared,
 };
 
@@ -54,19 +61,22 @@ struct PageMetadata {
 /// One kind in one namespace, or in all.
 pub(crate) struct Watcher {
     pub(crate) id: WatchId,
-    kind_id: KindId,
+    pub(crate) kind_id: KindId,
     kind: Arc<Kind>,
     namespace: Option<String>,
     cursor: Mutex<Cursor>,
     /// Whether the store can be read. A copy, so that a probe need not wait for the engine.
     synced: AtomicBool,
+    /// Whether the server has the kind, once that is known.
+    served: Mutex<Option<bool>>,
     list_wanted: Notify,
+    closed: CancellationToken,
     created: Instant,
     pub(crate) metrics: WatchMetrics,
 }
 
 impl Watcher {
-    pub(crate) fn new(id: WatchId, kind_id: KindId, kind: Arc<Kind>, namespace: Option<String>, all: &Metrics) -> Self {
+    fn new(id: WatchId, kind_id: KindId, kind: Arc<Kind>, namespace: Option<String>, all: &Metrics) -> Self {
         Self {
             metrics: all.watch(&kind, namespace.as_deref()),
             id,
@@ -75,13 +85,23 @@ impl Watcher {
             namespace,
             cursor: Mutex::new(Cursor::new(fastrand::Rng::new())),
             synced: AtomicBool::new(false),
+            served: Mutex::new(None),
             list_wanted: Notify::new(),
+            closed: CancellationToken::new(),
             created: Instant::now(),
         }
     }
 
-    /// Why this watch cannot be relied on, if it cannot.
+    /// Why this watch makes the operator unready, if it does.
     pub(crate) fn problem(&self) -> Option<String> {
+        self.trouble().filter(|_| !self.kind.coverage.optional)
+    }
+
+    /// Why this watch cannot be relied on, if it cannot.
+    pub(crate) fn trouble(&self) -> Option<String> {
+        if *self.served.lock() == Some(false) {
+            return None;
+        }
         self.cursor.lock().problem(self.synced.load(Relaxed), Instant::now()).map(str::to_owned)
     }
 
@@ -99,12 +119,22 @@ impl Watcher {
         self.list_wanted.notify_one();
     }
 
-    pub(crate) async fn run(&self, shared: &Shared) -> Infallible {
+    fn close(&self, shared: &Shared) {
+        self.closed.cancel();
+        shared.metrics.forget_watch(&self.kind, self.namespace.as_deref());
+        if self.kind.coverage.optional {
+            self.wake_those_who_asked(shared, false);
+        }
+    }
+
+    /// Runs until the watch is closed.
+    pub(crate) async fn run(&self, shared: &Shared) {
         loop {
             tokio::select! {
                 biased;
+                () = self.closed.cancelled() => return,
                 () = self.list_wanted.notified() => self.cursor.lock().handle_interrupted(Instant::now()),
-                never = self.rounds(shared) => return never,
+                never = self.rounds(shared) => match never {},
             }
         }
     }
@@ -116,8 +146,15 @@ impl Watcher {
             if let Err(error) = &result {
                 tracing::debug!(watch = %self, "reconnecting: {error}");
             }
+            let unserved = self.kind.coverage.optional && result.as_ref().is_err_and(|error| error.code() == Some(404));
             let pause = self.cursor.lock().handle_end(result, Instant::now());
-            let problem = self.problem();
+            let refusal = self.cursor.lock().refusal(Instant::now()).map(str::to_owned);
+            match refusal {
+                _ if unserved => self.handle_unserved(shared),
+                Some(cause) => shared.feed(self.id, |store| store.refuse(&cause)),
+                None => {}
+            }
+            let problem = self.trouble();
             match &problem {
                 _ if problem == reported => {}
                 Some(problem) => tracing::warn!(watch = %self, "{problem}"),
@@ -129,7 +166,8 @@ impl Watcher {
     }
 
     async fn round(&self, shared: &Shared) -> Result<(), ApiError> {
-        if self.mark(shared).is_none() {
+        let unlisted = || *shared.engine().cache().store(self.id).sight() != Sight::Listed;
+        if unlisted() {
             self.cursor.lock().require_list();
         }
         let opening = self.cursor.lock().opening();
@@ -151,7 +189,7 @@ impl Watcher {
         };
         tokio::select! {
             result = self.watch(shared, &mark) => result,
-            () = shared.until_unlisted(self.id) => Ok(()),
+            () = shared.until_listings(|| unlisted().then_some(())) => Ok(()),
             never = settle_doubts => never,
         }
     }
@@ -159,35 +197,41 @@ impl Watcher {
     async fn verify(&self, shared: &Shared) -> Result<(), ApiError> {
         let request = self.request().metadata_only_items().param("limit", "1").within(QUICK);
         let known = shared.engine().cache().store(self.id).newest();
-        let page = fetch_page(shared, request).await?;
+        let page = self.fetch_page(shared, request).await?;
         self.cursor.lock().handle_verified(Instant::now());
         shared.feed(self.id, |store| store.check(known, &page.metadata.resource_version.as_str().into()));
         Ok(())
     }
 
     async fn list_by_pages(&self, shared: &Shared) -> Result<(), ApiError> {
-        let began = self.begin_list(shared);
-        let version = self.pages(shared, self.request(), |items| {
+        shared.feed(self.id, Store::begin_list);
+        let request =
+            if self.kind.coverage.watches_heads() { self.request().metadata_only_items() } else { self.request() };
+        let version = self.pages(shared, request, |items| {
             self.cursor.lock().handle_verified(Instant::now());
+            let items: Vec<_> = items.into_iter().map(|object| self.admit(object)).collect();
             shared.feed(self.id, |store| items.into_iter().for_each(|object| store.listed(object)));
         });
-        self.end_list(shared, version.await?, began);
+        self.end_list(shared, version.await?);
         Ok(())
     }
 
     async fn list_by_stream(&self, shared: &Shared) -> Result<(), ApiError> {
-        let began = self.begin_list(shared);
+        shared.feed(self.id, Store::begin_list);
         let request =
             self.watch_request().param("sendInitialEvents", "true").param("resourceVersionMatch", "NotOlderThan");
-        let mut events = Events::new(shared.api.open(&request).await?);
+        let mut events = Events::new(shared.api_of(&self.kind).open(&request).await?);
         loop {
             let event = timeout(QUICK, events.next()).await.map_err(|_| ApiError::Silent(QUICK))??;
             let Event { kind, object } = event.ok_or(ApiError::Broken("the list ended early".into()))?;
             self.cursor.lock().handle_verified(Instant::now());
             match kind {
-                EventKind::Added => shared.feed(self.id, |store| store.listed(object)),
+                EventKind::Added => {
+                    let object = self.admit(object);
+                    shared.feed(self.id, |store| store.listed(object));
+                }
                 EventKind::Bookmark if object.metadata().annotations.contains_key("k8s.io/initial-events-end") => {
-                    self.end_list(shared, object.version.clone(), began);
+                    self.end_list(shared, object.version.clone());
                     return Ok(());
                 }
                 // The server ignored the option and sent an ordinary watch, whose list has no end.
@@ -196,29 +240,25 @@ impl Watcher {
         }
     }
 
-    fn begin_list(&self, shared: &Shared) -> Instant {
-        shared.feed(self.id, Store::begin_list);
-        Instant::now()
-    }
-
-    fn end_list(&self, shared: &Shared, version: Version, began: Instant) {
+    fn end_list(&self, shared: &Shared, version: Version) {
         self.cursor.lock().handle_listed();
         self.metrics.lists.inc();
         shared.feed(self.id, |store| store.end_list(version));
-        shared.engine().handle_listed(self.id, began);
-        shared.work.notify_one();
+        self.note_served(shared, true);
     }
 
     async fn watch(&self, shared: &Shared, from: &Version) -> Result<(), ApiError> {
         let length = self.cursor.lock().watch_length();
         let request = self.watch_request().param("resourceVersion", from.as_str());
-        let body = shared.api.open(&request.param("timeoutSeconds", &length.as_secs().to_string())).await?;
+        let body =
+            shared.api_of(&self.kind).open(&request.param("timeoutSeconds", &length.as_secs().to_string())).await?;
         self.cursor.lock().handle_watching(Instant::now());
         shared.announce_progress();
 
         let mut events = Events::new(body);
         let follow = async {
             while let Some(Event { kind, object }) = events.next().await? {
+                let object = if kind == EventKind::Bookmark { object } else { self.admit(object) };
                 shared.feed(self.id, |store| match kind {
                     EventKind::Bookmark => store.bookmark(object.version.clone()),
                     _ => store.watched(object, kind == EventKind::Deleted),
@@ -234,16 +274,16 @@ impl Watcher {
     pub(crate) async fn is_level(&self, shared: &Shared) -> bool {
         let mut listed = Vec::new();
         let request = self.request().metadata_only_items();
-        let complete = self.pages(shared, request, |items| listed.extend(items)).await.is_ok();
+        let answer = self.pages(shared, request, |items| listed.extend(items)).await;
         let settled = shared.trust(self.kind_id, self.namespace.as_deref()).await.is_ok();
         let engine = shared.engine();
         let store = engine.cache().store(self.id);
         let held = |listed: &Arc<Object>| store.get(&listed.key).is_some_and(|held| held.version == listed.version);
-        complete
-            && settled
-            && store.is_level()
-            && store.objects(None).count() == listed.len()
-            && listed.iter().all(held)
+        let agrees = match answer {
+            Ok(_) => *store.sight() == Sight::Listed,
+            Err(error) => *store.sight() == Sight::Unserved && error.code() == Some(404),
+        };
+        agrees && settled && store.is_level() && store.objects(None).count() == listed.len() && listed.iter().all(held)
     }
 
     async fn pages(
@@ -255,7 +295,7 @@ impl Watcher {
         let first = request.param("limit", PAGE_SIZE);
         let mut request = first.clone();
         loop {
-            let Page { metadata, items } = fetch_page(shared, request).await?;
+            let Page { metadata, items } = self.fetch_page(shared, request).await?;
             take(items.unwrap_or_default());
             if metadata.r#continue.is_empty() {
                 return Ok(metadata.resource_version.as_str().into());
@@ -265,11 +305,21 @@ impl Watcher {
     }
 
     fn request(&self) -> Request {
-        Request::list(&self.kind, self.namespace.as_deref())
+        Request::list(&self.kind, self.namespace.as_deref()).selecting(&self.kind.coverage.selection)
     }
 
     fn watch_request(&self) -> Request {
-        self.request().param("watch", "true").param("allowWatchBookmarks", "true").within(QUICK)
+        let request = self.request().param("watch", "true").param("allowWatchBookmarks", "true").within(QUICK);
+        if self.kind.coverage.watches_heads() { request.metadata_only() } else { request }
+    }
+
+    /// An object from a list or an event, as the cache takes it.
+    fn admit(&self, object: Arc<Object>) -> Arc<Object> {
+        if self.kind.coverage.watches_heads() { object.head() } else { self.kind.transformed(object) }
+    }
+
+    async fn fetch_page(&self, shared: &Shared, request: Request) -> Result<Page, ApiError> {
+        serde_json::from_slice(&shared.api_of(&self.kind).fetch_now(request).await?).map_err(ApiError::broken)
     }
 
     fn mark(&self, shared: &Shared) -> Option<Version> {
@@ -277,13 +327,14 @@ impl Watcher {
     }
 }
 
-async fn fetch_page(shared: &Shared, request: Request) -> Result<Page, ApiError> {
-    serde_json::from_slice(&shared.api.fetch_now(request).await?).map_err(ApiError::broken)
-}
-
 impl fmt::Display for Watcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.kind, self.kind.resource.api_version)?;
-        self.namespace.iter().try_for_each(|namespace| write!(f, " in {namespace}"))
+        let Coverage { cluster, selection, .. } = &self.kind.coverage;
+        if !selection.selects_all() {
+            write!(f, " with {selection}")?;
+        }
+        self.namespace.iter().try_for_each(|namespace| write!(f, " in {namespace}"))?;
+        cluster.iter().try_for_each(|cluster| write!(f, " of the cluster {cluster}"))
     }
 }

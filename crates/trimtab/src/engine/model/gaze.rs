@@ -86,7 +86,7 @@ impl Set {
             Self::Pages => all,
             Self::ThingsAtHome => Query { namespace: Some(HOME.into()), ..all },
             Self::Labelled => Query {
-                term: engine.narrowest_label(THINGS, [("tier".into(), "web".into())].into_iter()),
+                term: engine.cache_mut().narrowest_label(THINGS, [("tier".into(), "web".into())].into_iter()),
                 labels: Selector::from(Expression::Equal("tier".into(), "web".into())),
                 ..all
             },

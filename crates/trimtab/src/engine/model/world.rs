@@ -88,7 +88,7 @@ impl World {
             kind: PAGES,
             lens: gaze.lens(),
             mappers: maps.then_some((THINGS, by_target)).into_iter().collect(),
-            watches: watches.into(),
+            needs: vec![PAGES, THINGS],
             workers: rng.usize(1..=3),
             backoff: Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(4) },
         });
