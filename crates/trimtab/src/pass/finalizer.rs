@@ -3,16 +3,28 @@
 //! Each edit is a patch of the whole list, conditional on the version it was computed from. That survives other
 //! controllers doing the same, and unlike an apply it can neither erase other fields nor bring the object back.
 
+use std::sync::Arc;
+
 use serde_json::json;
 
 use super::{Pass, Verb, Write};
-use crate::{Result, format, kind::Address, object::Object};
+use crate::{Result, format, interest::Lens, kind::Address, object::Object};
 
 impl Pass {
     /// The write that gives the primary its controller's finalizer, if it lacks that. One that cannot be decoded gets
     /// none: nothing has been made for it, and no cleanup could ever let it go.
-    pub(super) fn finalizer_to_add(&self, primary: &Object) -> Result<Option<Write>> {
+    pub(super) fn finalizer_to_add(&self, primary: &Arc<Object>) -> Result<Option<Write>> {
         let Some(finalizer) = &self.plan.finalizer else { return Ok(None) };
+        if self.plan.generation_only {
+            // A replace of the primary can strip the finalizer and leave the generation alone.
+            let name = finalizer.name.clone();
+            let holds = move |primary: &Object| primary.metadata().finalizers.contains(&name);
+            self.look(
+                &self.address,
+                Lens::Projection(Arc::new(move |old, new| holds(old) != holds(new))),
+                Some(primary),
+            );
+        }
         adding(&finalizer.name, primary).map(|write| (finalizer.check_decodable)(self).map(|()| write)).transpose()
     }
 

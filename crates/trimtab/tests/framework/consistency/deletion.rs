@@ -114,6 +114,19 @@ async fn a_finalizer_that_is_stripped_before_our_write_is_answered_is_put_back_b
 }
 
 #[tokio::test]
+async fn a_stripped_finalizer_is_put_back_even_on_a_primary_narrowed_to_its_generation() {
+    let (rig, passes) = (Rig::new().await, Passes::default());
+    rig.create(Widget::with("a", "one")).await;
+    let operator = rig.run(with_cleanup(&passes).generation_only()).await;
+    rig.patch::<Widget>("a", finalizers(&[FINALIZER, THEIRS])).await;
+    assert_eq!(passes.all(&operator).await, ["one"]);
+
+    rig.patch::<Widget>("a", finalizers(&[])).await;
+    assert_eq!(passes.all(&operator).await, ["one"]);
+    assert_eq!(rig.get::<Widget>("a").await.unwrap().finalizers(), [FINALIZER]);
+}
+
+#[tokio::test]
 async fn the_finalizers_of_several_controllers_are_each_added_once_and_all_removed() {
     let (rig, passes) = (Rig::new().await, Passes::default());
     let names = ["a", "b", "c", "d"];

@@ -136,6 +136,11 @@ async fn soak(rig: &Rig, primaries: usize, edits: usize) {
             drop(running);
             running = rig.spawn(operator());
         }
+        // A start runs every primary, which would make up for any change that was lost before it had its turn.
+        if edit == edits / 2 {
+            faults.clear();
+            running.settled().await;
+        }
         random_edit(rig, &format!("w{}", rng.usize(..primaries)), &mut rng).await;
     }
     drop(faults);
