@@ -1,12 +1,14 @@
 //! External resources under crashes, lost answers and creates that land late.
 
+use std::time::Duration;
+
 use futures::future::join_all;
 use serde_json::json;
-use trimtab::Operator;
+use trimtab::{Cleanup, Context, Controller, Done, Election, Operator};
 use trimtab_cluster::{Fault, Match};
 
 use super::cloud::{Cloud, HOUR, MOMENT, widget};
-use crate::support::{Rig, Running, Widget, eventually, in_time};
+use crate::support::{Notes, Rig, Running, Widget, eventually, in_time};
 
 fn start(rig: &Rig, cloud: &Cloud) -> Running {
     rig.spawn(Operator::new("test").controller(cloud.controller()))
@@ -115,4 +117,28 @@ async fn a_create_that_lands_late_is_neither_repeated_nor_left_behind() {
         assert_eq!(rig.get::<Widget>("a").await.is_none(), deleted);
         assert_eq!(cloud.inside().created, 1);
     }
+}
+
+#[tokio::test]
+async fn a_leader_that_stalls_past_its_lease_changes_nothing() {
+    const DEADLINE: Duration = Duration::from_secs(4);
+    let (rig, cloud, notes) = (Rig::new().await, Cloud::new(HOUR, HOUR), Notes::default());
+    rig.create(widget("one", &["x"])).await;
+    rig.run(cloud.controller()).await.stop().await;
+
+    let (service, noted) = (cloud.clone(), notes.clone());
+    let stalls = async move |_: &Widget, cx: &Context<Widget>| {
+        // This blocks the test's only thread, so nothing can renew the Lease or cancel the pass.
+        std::thread::sleep(DEADLINE);
+        let updated = cx.external(&service).apply("x", &"two".into()).await;
+        noted.push(updated.map_or_else(|error| error.to_string(), |disk| disk.value));
+        Ok(Done::new())
+    };
+    let cleanup = async |_: &Widget, _: &Context<Widget>| Ok(Cleanup::Done);
+    let controller = Controller::new("disks", stalls).finalizer("test.rs/disks", cleanup);
+    let election = Election::new().namespace(&rig.namespace).renew_deadline(DEADLINE);
+    let _operator = rig.spawn(Operator::new("test").controller(controller).leader_election(election));
+
+    let answer = eventually(async || notes.take().pop().ok_or(())).await;
+    assert_eq!((&*answer, &*cloud.disks()), ("cannot update disk x: the right to write has lapsed", "x=one"));
 }
