@@ -228,9 +228,6 @@ impl Cache {
     #[cfg(test)]
     pub(crate) fn is_empty(&self) -> bool {
         self.shelves.iter().all(|shelf| shelf.indexes.is_empty())
-            && self
-                .stores
-                .values()
-                .all(|Watched { store, .. }| store.is_level() && store.objects(None).next().is_none())
+            && self.stores.values().all(|Watched { store, .. }| store.is_empty())
     }
 }

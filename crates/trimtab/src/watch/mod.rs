@@ -196,10 +196,10 @@ impl Watcher {
 
     async fn verify(&self, shared: &Shared) -> Result<(), ApiError> {
         let request = self.request().metadata_only_items().param("limit", "1").within(QUICK);
-        let known = shared.engine().cache().store(self.id).newest();
+        let check = shared.feed(self.id, Store::begin_check);
         let page = self.fetch_page(shared, request).await?;
         self.cursor.lock().handle_verified(Instant::now());
-        shared.feed(self.id, |store| store.check(known, &page.metadata.resource_version.as_str().into()));
+        shared.feed(self.id, |store| store.end_check(check, page.metadata.resource_version.as_str().into()));
         Ok(())
     }
 

@@ -24,6 +24,7 @@ cases! {
     ResponseLost,
     WriteAfterCallerGaveUp,
     DoubtSettledByReader,
+    AbsenceDoubtedAgain,
     // Watches
     Bookmark,
     ListFailedMidway,

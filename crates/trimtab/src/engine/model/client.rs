@@ -125,6 +125,7 @@ impl<'a> Flight<'a> {
             world.tally.reach(Case::RestoreFoundByResponse);
         }
         world.flights -= 1;
+        world.landings[name as usize] += 1;
         self.place.into_iter().for_each(|place| world.freshness.write_returned(name, place));
         world.strays.extend(self.unserved.take().filter(|_| world.server.era == self.era));
     }

@@ -213,7 +213,8 @@ impl Pass {
     /// Returns `false` if `before` was out of date.
     async fn send(&self, before: Option<Arc<Object>>, write: Write) -> Result<bool, Failed> {
         let name = write.name;
-        let lists_ended = self.world.get().links[name.kind().0].lists_ended;
+        let (lists_ended, landings) =
+            self.world.with(|world| (world.links[name.kind().0].lists_ended, world.landings[name as usize]));
         let mut flight = Flight::begin(&self.world, name, Some(write));
         if self.world.with(|world| world.fault() && world.rng.bool()) {
             flight.refuse();
@@ -237,10 +238,10 @@ impl Pass {
         self.world.with(|world| {
             case.into_iter().for_each(|case| world.tally.reach(case));
             world.tally.reach_if(world.flights > 0, Case::ConcurrentRequests);
-            // Without an order, nothing says whether a list came before or after the write.
+            // Without an order, nothing says whether a list or another response came before or after the write.
             let link = world.links[name.kind().0];
-            let unplaced = !world.server.ordered && (link.listing || link.lists_ended > lists_ended);
-            self.record(world).unsure |= unplaced;
+            let raced = link.listing || link.lists_ended > lists_ended || world.landings[name as usize] > landings + 1;
+            self.record(world).unsure |= raced && !world.server.ordered;
         });
         self.preempt().await;
 

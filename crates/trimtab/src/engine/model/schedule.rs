@@ -36,6 +36,7 @@ enum Move {
     CancelPass,
     DeliverStray,
     EndWatch,
+    DemoteChanges,
     Restore,
 }
 
@@ -81,6 +82,7 @@ impl Schedule {
                 Move::CancelPass => self.cancel_a_pass(),
                 Move::DeliverStray => self.world.with(deliver_a_stray),
                 Move::EndWatch => self.world.get().links[watch].timed_out = true,
+                Move::DemoteChanges => self.world.get().engine.demote_changes(),
                 Move::Restore => self.world.with(restore),
             }
             self.world.with(notice_recovery);
@@ -171,7 +173,7 @@ fn poll(task: &mut Task) -> bool {
 
 /// Sets how rough the storm is, and gives the weight of each move. Each seed has its own, since a fault that needs a
 /// starved watch hides from a schedule that is fair to all.
-fn forecast(world: &mut World) -> [(u32, Move); 7] {
+fn forecast(world: &mut World) -> [(u32, Move); 8] {
     let mishaps = world.pick([0, 1, 3, 6]);
     (world.faults, world.writes_left) = (2 * mishaps, world.rng.u32(2..12));
     [
@@ -179,6 +181,7 @@ fn forecast(world: &mut World) -> [(u32, Move); 7] {
         (world.pick([8, 32, 96, 240]), Move::AdvanceWatch),
         (world.pick([0, 16, 32, 64]), Move::StrangerWrites),
         (mishaps, Move::CancelPass),
+        (mishaps, Move::DemoteChanges),
         (mishaps * 2, Move::DeliverStray),
         (mishaps * 4, Move::EndWatch),
         (mishaps * world.pick([0, 0, 2]), Move::Restore),

@@ -42,9 +42,10 @@ impl Watcher {
 
     async fn verify(&self) -> Result<(), Failed> {
         let kind = self.kind;
-        let (known, shown, era) = self.world.with(|world| {
+        let check = self.world.get().feed(kind, Store::begin_check);
+        let (shown, era) = self.world.with(|world| {
             let in_view = Name::all_of(kind).iter().filter_map(|name| Some(world.freshness.view(*name)?.version));
-            (world.store(kind).newest(), in_view.fold(world.links[kind.0].delivered, u32::max), world.server.era)
+            (in_view.fold(world.links[kind.0].delivered, u32::max), world.server.era)
         });
         self.world.travel(era).await?;
         let (version, restored) = self.world.with(|world| (world.server.version(), world.links[kind.0].era != era));
@@ -57,7 +58,7 @@ impl Watcher {
         let world = &mut *self.world.get();
         let (present, was_listed) = (world.server.spell(version), world.store(kind).mark().is_some());
         trace!(world, "watch {}: the server is at {present:?}", kind.0);
-        world.feed(kind, |store| store.check(known, &present));
+        world.feed(kind, |store| store.end_check(check, present));
         let rewound = world.store(kind).mark().is_none();
         assert!(rewound || !restored, "stale view: the check missed a restore");
         assert!(restored || rewound != was_listed, "wasted list: the check saw a restore where there was none");
@@ -126,7 +127,9 @@ impl Watcher {
             }
             trace!(world, "watch {}: {} {:?}", kind.0, if event.deleted { "deleted" } else { "stored" }, event.object);
             (from, world.links[kind.0].delivered) = (event.version, event.version);
+            let doubts = world.store(kind).doubts().count();
             world.feed(kind, |store| store.watched(event.object, event.deleted));
+            world.tally.reach_if(world.store(kind).doubts().count() > doubts, Case::AbsenceDoubtedAgain);
         }
     }
 }

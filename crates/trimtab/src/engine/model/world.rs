@@ -24,7 +24,7 @@ use crate::{
     engine::{Engine, Terms},
     kind::{Address, Kind, KindId},
     object::Object,
-    queue::Backoff,
+    queue::{Backoff, Rate},
 };
 
 /// How each controller looks at its primaries, and whether it has the mapper.
@@ -56,6 +56,8 @@ pub(super) struct World {
     /// Writes still on their way although their callers have given up.
     pub(super) strays: Vec<Write>,
     pub(super) flights: usize,
+    /// How many requests about each name have ended.
+    pub(super) landings: [u32; Name::ALL.len()],
 
     pub(super) freshness: Freshness,
     /// By controller and page.
@@ -92,8 +94,11 @@ impl World {
             workers: rng.usize(1..=3),
             backoff: Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(4) },
         });
+        let mut engine = Engine::new(cache, controllers.into(), rng.fork());
+        let rate = Rate { burst: 2, interval: Duration::from_secs(1) };
+        (0..CONTROLLERS.len()).for_each(|controller| engine.limit_rate(controller, (rng.u8(..4) == 0).then_some(rate)));
         Self {
-            engine: Engine::new(cache, controllers.into(), rng.fork()),
+            engine,
             now: Instant::now(),
             by_target,
             watches,
@@ -102,6 +107,7 @@ impl World {
             links: Default::default(),
             strays: Vec::new(),
             flights: 0,
+            landings: Default::default(),
             freshness: Freshness::default(),
             records: Default::default(),
             passes: 0,

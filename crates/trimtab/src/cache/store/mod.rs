@@ -3,6 +3,9 @@
 //! Events and responses race, and either can be late. The store's view of a key only ever moves forwards, and is never
 //! older than a response that it has been given. Where it cannot be sure of that, it says that the key is in doubt.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     cmp::Ordering,
     collections::{BTreeMap, VecDeque},
@@ -28,7 +31,15 @@ pub(crate) struct Change {
 pub(crate) struct Ticket {
     key: Key,
     seen: Option<Arc<Object>>,
+    lead: Option<Version>,
     mark: Option<Version>,
+    sent: Moment,
+}
+
+/// What the store knew when the server was asked for its present version.
+#[must_use]
+pub(crate) struct Check {
+    newest: Option<Version>,
     sent: Moment,
 }
 
@@ -93,6 +104,14 @@ impl Lead {
     }
 }
 
+/// A key at which the server may hold something newer than the view.
+struct Doubt {
+    since: Moment,
+    /// A get has found nothing there. That answer has no version, so it holds only while the view shows nothing too:
+    /// an object that a late watch brings may be older than the request that raised the doubt.
+    found_absent: bool,
+}
+
 /// The versions that the watch has shown of a key with requests in flight. Only unordered versions need this.
 #[derive(Default)]
 struct Flights {
@@ -105,11 +124,13 @@ pub(crate) struct Store {
     entries: BTreeMap<Key, Entry>,
     leads: HashMap<Key, Lead>,
     flights: HashMap<Key, Flights>,
-    doubts: BTreeMap<Key, Moment>,
+    doubts: BTreeMap<Key, Doubt>,
     changes: VecDeque<Change>,
     /// How far the watch has come. `None` until a list has ended, and again once versions have gone backwards.
     mark: Option<Version>,
     sight: Sight,
+    /// When the server was last asked for its version, and its answer.
+    last_check: Option<(Moment, Version)>,
     clock: Moment,
     listing: bool,
     list_required: Moment,
@@ -139,18 +160,23 @@ impl Store {
 
     /// The keys that must be fetched from the server before they are read.
     pub(crate) fn doubts(&self) -> impl Iterator<Item = &Key> {
-        self.doubts.keys()
+        self.doubts.keys().filter(|key| self.is_in_doubt(key))
     }
 
     pub(crate) fn is_in_doubt(&self, key: &Key) -> bool {
-        self.doubts.contains_key(key)
+        self.doubts.get(key).is_some_and(|doubt| !doubt.found_absent || self.entries.contains_key(key))
     }
 
     /// Whether the watch has delivered everything that our own requests did.
     pub(crate) fn is_level(&self) -> bool {
         self.leads.iter().all(|(key, lead)| self.hides_an_outsider(key, lead))
             && self.flights.is_empty()
-            && self.doubts.is_empty()
+            && self.doubts().next().is_none()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.is_level() && self.entries.is_empty() && self.doubts.is_empty()
     }
 
     pub(crate) fn poll_change(&mut self) -> Option<Change> {
@@ -193,6 +219,7 @@ impl Store {
         self.list_began = self.tick();
         self.listing = true;
         self.leads.values_mut().for_each(|lead| lead.listed = false);
+        self.flights.values_mut().for_each(|flights| flights.watched.clear());
     }
 
     pub(crate) fn listed(&mut self, object: Arc<Object>) {
@@ -212,13 +239,15 @@ impl Store {
 
     /// Ends the list at `version`. If the store has no [`mark`](Self::mark) afterwards, it needs another.
     pub(crate) fn end_list(&mut self, version: Version) {
-        self.check(self.mark.clone(), &version);
+        if self.mark.as_ref().is_some_and(|mark| version < *mark) {
+            self.rewind();
+        }
         if !std::mem::take(&mut self.listing) {
             return;
         }
         let began = self.list_began;
         self.leads.retain(|_, lead| lead.since > began && (lead.listed || lead.outranks(&version, began)));
-        self.doubts.retain(|_, since| *since > began);
+        self.doubts.retain(|_, doubt| doubt.since > began);
         let unlisted = self.entries.iter().filter(|(key, entry)| entry.listed < began && !self.leads.contains_key(key));
         for key in unlisted.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.remove(&key);
@@ -230,16 +259,23 @@ impl Store {
         self.list_ended = self.tick();
     }
 
-    /// The latest version that the watch or a response has shown.
-    pub(crate) fn newest(&self) -> Option<Version> {
+    /// Call before asking the server for its present version.
+    pub(crate) fn begin_check(&mut self) -> Check {
         let versions = self.mark.iter().chain(self.leads.values().map(|lead| &lead.version));
-        versions.reduce(|newest, version| if version > newest { version } else { newest }).cloned()
+        let newest = versions.reduce(|newest, version| if version > newest { version } else { newest }).cloned();
+        Check { newest, sent: self.tick() }
     }
 
-    /// Compares the server's present version with the [`newest`](Self::newest) that was `known` before asking for it.
-    pub(crate) fn check(&mut self, known: Option<Version>, present: &Version) {
-        if known.is_some_and(|known| *present < known) {
-            self.rewind();
+    /// Notices versions that have gone backwards, and drops the doubts that the watch has since answered.
+    pub(crate) fn end_check(&mut self, check: Check, present: Version) {
+        if check.newest.is_some_and(|newest| present < newest) {
+            return self.rewind();
+        }
+        // On a busy server the watch is never quite level, but it has passed the check before.
+        let earlier = self.last_check.replace((check.sent, present));
+        let passed = |(_, version): &&(Moment, Version)| self.mark.as_ref().is_some_and(|mark| mark >= version);
+        if let Some(&(sent, _)) = self.last_check.iter().chain(&earlier).find(passed) {
+            self.doubts.retain(|_, doubt| doubt.since > sent);
         }
     }
 
@@ -280,10 +316,12 @@ impl Store {
         if self.mark.as_ref().is_some_and(|mark| !mark.is_ordered()) {
             self.flights.entry(key.clone()).or_default().count += 1;
         }
-        Ticket { key: key.clone(), seen: self.get(key).cloned(), mark: self.mark.clone(), sent: self.tick() }
+        let (seen, lead) = (self.get(key).cloned(), self.leads.get(key).map(|lead| lead.version.clone()));
+        Ticket { key: key.clone(), seen, lead, mark: self.mark.clone(), sent: self.tick() }
     }
 
     pub(crate) fn end_request(&mut self, ticket: Ticket, reply: Reply) {
+        let found_absent = matches!(reply, Reply::Absent);
         let placed = match reply {
             Reply::Refused => None,
             Reply::Unknown => Some(false),
@@ -296,11 +334,10 @@ impl Store {
             Reply::Object(object) if object.version.is_ordered() => Some(self.place_ordered(&ticket, object)),
             Reply::Object(object) => Some(self.place_unordered(&ticket, object)),
         };
-        match placed {
-            Some(true) if self.doubts.get(&ticket.key).is_some_and(|since| *since < ticket.sent) => {
-                self.doubts.remove(&ticket.key);
-            }
-            Some(false) => self.doubt(&ticket.key),
+        match (placed, self.doubts.get_mut(&ticket.key).filter(|doubt| doubt.since < ticket.sent)) {
+            (Some(true), Some(doubt)) if found_absent => doubt.found_absent = true,
+            (Some(true), Some(_)) => _ = self.doubts.remove(&ticket.key),
+            (Some(false), _) => self.doubt(&ticket.key),
             _ => {}
         }
         if ticket.mark.is_some_and(|mark| !mark.is_ordered())
@@ -315,23 +352,26 @@ impl Store {
 
     /// Says that the server may hold something newer at `key`.
     pub(crate) fn doubt(&mut self, key: &Key) {
-        let now = self.tick();
-        self.doubts.insert(key.clone(), now);
+        let doubt = Doubt { since: self.tick(), found_absent: false };
+        self.doubts.insert(key.clone(), doubt);
     }
 
     /// Returns whether the view is now known to be at least as new as `object`.
     fn place_ordered(&mut self, ticket: &Ticket, object: Arc<Object>) -> bool {
         let version = &object.version;
         let seen = ticket.seen.as_ref().map(|seen| &seen.version);
+        let before = [seen, ticket.lead.as_ref(), ticket.mark.as_ref()];
         // The server answered with a past that we have not seen, so its history is no longer the one we followed.
-        if seen != Some(version) && [seen, ticket.mark.as_ref()].into_iter().flatten().any(|known| version <= known) {
+        if seen != Some(version) && before.into_iter().flatten().any(|known| version <= known) {
             self.rewind();
             return false;
         }
         let lead = self.leads.get(&ticket.key);
-        let known = [self.mark.as_ref(), self.get(&ticket.key).map(|o| &o.version), lead.map(|lead| &lead.version)];
+        let held = [self.get(&ticket.key).map(|o| &o.version), lead.map(|lead| &lead.version)];
         let buried = lead.is_some_and(|lead| lead.gone.as_ref() == Some(&object.uid));
-        if !buried && known.into_iter().flatten().all(|known| version > known) {
+        let unwatched = self.mark.as_ref().is_some_and(|mark| version > mark);
+        // An equal version renews the lead, so that a list in progress cannot undo it.
+        if !buried && unwatched && held.into_iter().flatten().all(|held| version >= held) {
             self.lead_with(object);
         }
         true
@@ -339,14 +379,18 @@ impl Store {
 
     /// Like [`place_ordered`](Self::place_ordered), but by what the watch has shown since the request was sent.
     fn place_unordered(&mut self, ticket: &Ticket, object: Arc<Object>) -> bool {
+        // A list may have stepped over this version or stopped short of it, so only the very same one will do.
+        if self.listing || self.list_ended > ticket.sent {
+            let listed = self.entries.get(&ticket.key).filter(|entry| entry.listed >= self.list_began);
+            return listed.is_some_and(|entry| entry.object.version == object.version);
+        }
         let in_view = [ticket.seen.as_ref(), self.get(&ticket.key)].into_iter().flatten().map(|seen| &seen.version);
         let watched = self.flights.get(&ticket.key).into_iter().flat_map(|flights| &flights.watched);
         if in_view.chain(watched).any(|version| *version == object.version) {
             return true;
         }
-        // A list may have stepped over this version, and another response may be the later one.
-        let relisted = self.listing || self.list_ended > ticket.sent;
-        if relisted || self.leads.get(&ticket.key).is_some_and(|lead| lead.since > ticket.sent) {
+        // Another response may be the later one.
+        if self.leads.get(&ticket.key).is_some_and(|lead| lead.since > ticket.sent) {
             return false;
         }
         self.lead_with(object);
@@ -428,63 +472,5 @@ impl Store {
     fn tick(&mut self) -> Moment {
         self.clock += 1;
         self.clock
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn object(uid: &str, version: &str) -> Arc<Object> {
-        Object::from_value(&json!({"metadata": {"name": "a", "uid": uid, "resourceVersion": version}}))
-    }
-
-    fn answer(store: &mut Store, reply: Reply) {
-        let ticket = store.begin_request(&Key::new(None, "a"));
-        store.end_request(ticket, reply);
-    }
-
-    fn uids(store: &Store) -> Vec<&str> {
-        store.objects(None).map(|object| &*object.uid).collect()
-    }
-
-    /// The watch is at 10, and a response has shown an object at 20 that the restore will undo.
-    fn ahead_of_its_watch() -> Store {
-        let mut store = Store::default();
-        store.begin_list();
-        store.end_list("10".into());
-        answer(&mut store, Reply::Object(object("undone", "20")));
-        store
-    }
-
-    #[test]
-    fn a_check_notices_a_restore_that_undid_only_a_response() {
-        let mut store = ahead_of_its_watch();
-        store.check(store.newest(), &"20".into());
-        assert!(store.mark().is_some());
-        store.check(store.newest(), &"15".into());
-        assert_eq!(store.mark(), None);
-    }
-
-    #[test]
-    fn an_object_that_a_restore_undid_does_not_hide_a_successor_from_the_watch() {
-        let mut store = ahead_of_its_watch();
-        store.begin_list();
-        answer(&mut store, Reply::Absent);
-        store.end_list("15".into());
-        store.watched(object("successor", "16"), false);
-        assert_eq!(uids(&store), ["successor"]);
-    }
-
-    #[test]
-    fn an_object_that_a_restore_undid_does_not_hide_a_successor_from_the_list() {
-        let mut store = ahead_of_its_watch();
-        store.begin_list();
-        answer(&mut store, Reply::Absent);
-        store.listed(object("successor", "16"));
-        store.end_list("16".into());
-        assert_eq!(uids(&store), ["successor"]);
     }
 }
