@@ -44,6 +44,7 @@ cases! {
     OwnWriteChangedMembership,
     OwnWriteNewlyMapped,
     PrimaryReplaced,
+    DeletedItself,
     // Wakes
     WokenByObject,
     WokenBySet,

@@ -249,6 +249,11 @@ impl Pass {
         self.world.with(|world| {
             trace!(world, "pass {}: wrote {name:?} from {before:?} to {after:?}", self.number);
             world.engine.wrote(self.id, &Step { address: world.address(name), before, after: after.clone() });
+            // A primary's deletion is news whoever asked for it, since a cleanup must follow.
+            let deleting = [write.before, world.server.history(name)[place].state].map(|it| it.map(|it| it.deleting));
+            if name == self.page && deleting[0] != deleting[1] {
+                return world.tally.reach(Case::DeletedItself);
+            }
             world.records[self.controller][self.page as usize].wrote(&world.server, write, place, &mut world.tally);
         });
         if matches!(write.edit, Edit::Apply(_)) {
