@@ -49,6 +49,7 @@ mod queue;
 mod scope;
 mod shared;
 mod signal;
+mod source;
 mod watch;
 pub mod workflow;
 
@@ -62,4 +63,5 @@ pub use self::{
     kind::KubeObject,
     operator::{Monitor, Namespaces, Operator, OperatorError},
     pass::{Cleanup, Done},
+    source::{Source, SourceKey, SourceValue, Waker},
 };

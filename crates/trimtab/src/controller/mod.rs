@@ -23,6 +23,7 @@ use crate::{
     interest::Lens,
     pass::Pass,
     queue::{Backoff, Rate},
+    source::Outside,
 };
 
 /// A reconciler for the primaries of kind `K`, and the other kinds that it may use.
@@ -39,6 +40,7 @@ pub(crate) struct Blueprint {
     pub(crate) name: String,
     pub(crate) primary: Declaration,
     pub(crate) others: Vec<Declaration>,
+    pub(crate) outside: Outside,
     pub(crate) crd: Option<CustomResourceDefinition>,
     pub(crate) reconcile: Erased<Done>,
     pub(crate) finalizer: Option<Finalizer>,
@@ -101,6 +103,7 @@ impl<K: KubeObject> Controller<K> {
             name: name.into(),
             primary: primaries.writable().declaration,
             others: Vec::new(),
+            outside: Outside::default(),
             crd: None,
             reconcile: erase(reconciler),
             finalizer: None,

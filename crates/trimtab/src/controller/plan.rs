@@ -21,6 +21,7 @@ use crate::{
     object::Key,
     pass::StatusShape,
     scope::{BodyLimit, Coverage, Share},
+    source::Outside,
 };
 
 pub(crate) struct Plan {
@@ -36,6 +37,7 @@ pub(crate) struct Plan {
     pub(crate) share: Share,
     /// Where the namespaces are, if the share depends on them.
     pub(crate) namespaces: Option<KindId>,
+    pub(crate) outside: Outside,
     pub(crate) reconcile: Erased<Done>,
     pub(crate) finalizer: Option<Finalizer>,
     pub(crate) status: StatusShape,
@@ -104,6 +106,7 @@ impl Plan {
             metrics: metrics.controller(&name),
             name,
             primary,
+            outside: blueprint.outside,
             reconcile: blueprint.reconcile,
             finalizer: blueprint.finalizer,
             status,

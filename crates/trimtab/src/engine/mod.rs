@@ -3,6 +3,7 @@
 mod gate;
 #[cfg(test)]
 mod model;
+mod outside;
 mod pace;
 mod primary;
 

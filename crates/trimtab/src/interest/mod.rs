@@ -118,11 +118,15 @@ impl Audience {
         interests
     }
 
+    /// The primaries that looked at `address` by name.
+    pub(crate) fn of_object(&self, address: &Address) -> impl Iterator<Item = PrimaryId> {
+        self.by_object.range((address.clone(), 0)..=(address.clone(), PrimaryId::MAX)).map(|(_, primary)| *primary)
+    }
+
     /// The primaries with an interest that could see `change`, each once.
     pub(crate) fn near(&self, change: &Change) -> Vec<PrimaryId> {
         let Change { address, old_terms, new_terms, .. } = change;
-        let by_name = self.by_object.range((address.clone(), 0)..=(address.clone(), PrimaryId::MAX));
-        let mut near: Vec<_> = by_name.map(|(_, primary)| *primary).collect();
+        let mut near: Vec<_> = self.of_object(address).collect();
 
         if !self.by_anchor.is_empty() {
             let namespace = address.key.namespace().map(|namespace| Anchor::Namespace(namespace.into()));

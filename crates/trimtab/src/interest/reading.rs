@@ -79,6 +79,11 @@ impl Reading {
         }
     }
 
+    /// Calls for another pass, whatever the view shows.
+    pub(crate) fn outdate(&mut self, cause: Address) {
+        self.overtaken.get_or_insert(cause);
+    }
+
     /// The wake rule: something that the cache's present view shows differently from how the pass saw it.
     pub(crate) fn outdated_by(&self, cache: &Cache) -> Option<Address> {
         let in_objects = || {

@@ -3,6 +3,7 @@
 
 mod controller;
 mod process;
+mod source;
 
 use std::sync::atomic::AtomicU64;
 
@@ -15,6 +16,7 @@ use prometheus_client::{
 
 use self::controller::ControllerFamilies;
 pub(crate) use self::controller::{ControllerMetrics, PassResult};
+pub(crate) use self::source::SourceMetrics;
 use crate::kind::Kind;
 
 type Labels = Vec<(&'static str, String)>;
@@ -24,6 +26,7 @@ pub(crate) struct Metrics {
     registry: Registry,
     controllers: ControllerFamilies,
     watches: WatchFamilies,
+    sources: source::SourceFamilies,
     leading: Family<Labels, Gauge>,
     slow_renewals: Family<Labels, Counter>,
     pub(crate) requests: RequestMetrics,
@@ -77,6 +80,7 @@ impl Metrics {
         r.register("trimtab_events_dropped", "Events over the limit, or not stored", events_dropped.clone());
         Self {
             controllers: ControllerFamilies::new(r),
+            sources: source::SourceFamilies::new(r),
             watches: WatchFamilies {
                 objects: family(r, "trimtab_cache_objects", "Objects in the cache"),
                 bytes: family(r, "trimtab_cache_bytes", "Size of the JSON in the cache"),

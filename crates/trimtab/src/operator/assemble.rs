@@ -22,6 +22,7 @@ use crate::{
     scope::{Extent, Share},
     shared::Shared,
     signal::Signals,
+    source::Sources,
     watch::Hold,
 };
 
@@ -32,6 +33,7 @@ pub(super) struct Assembly {
     /// What the operator is asked to watch. The watches follow it.
     pub(super) extent: watch::Receiver<Extent>,
     _holds: Vec<Arc<Hold>>,
+    pub(super) sources: Sources,
     pub(super) elector: Option<Arc<Elector>>,
     pub(super) shutdown_timeout: Duration,
     pub(super) pulses: Pulses,
@@ -49,6 +51,7 @@ impl Operator {
         for declaration in self.controllers.iter_mut().map(|blueprint| &mut blueprint.primary) {
             declaration.kind.coverage.selection.narrow(&primaries);
         }
+        let sources = self.sources().map_err(OperatorError::Invalid)?;
         let (mut cache, metrics) = (Cache::default(), Metrics::new(self.settings.host));
         let shapes = status_shapes(&self.controllers);
         for (blueprint, _) in self.controllers.iter().zip(&shapes).filter(|(_, shape)| shape.keeps_ready()) {
@@ -93,11 +96,20 @@ impl Operator {
             elector: self.settings.election.map(|election| Arc::new(Elector::new(election, &self.name, &shared))),
             shared,
             plans,
+            sources,
             shutdown_timeout: self.settings.shutdown_timeout,
             pulses: Pulses::default(),
             readiness_checks: self.readiness_checks,
             liveness_checks: self.liveness_checks,
         })
+    }
+
+    fn sources(&self) -> Result<Sources, String> {
+        let sources = Sources::gather(self.controllers.iter().map(|controller| &controller.outside))?;
+        if let Some(name) = sources.names().find(|name| !is_dns_label(name)) {
+            return Err(format!("{name:?} is not a valid source name: {DNS_LABEL}"));
+        }
+        Ok(sources)
     }
 
     fn validate_settings(&self) -> Result<(), String> {
@@ -121,7 +133,7 @@ impl Operator {
         if self.controllers.is_empty() {
             return invalid(format!("the operator {} has no controller", self.name));
         }
-        self.validate_settings().map_err(OperatorError::Invalid)?;
+        self.validate_settings().and(self.sources()).map_err(OperatorError::Invalid)?;
         let (mut names, mut finalizers) = (BTreeSet::new(), BTreeSet::new());
         for controller in &self.controllers {
             let (name, kind) = (&controller.name, &controller.primary.kind);

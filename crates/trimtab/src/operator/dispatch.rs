@@ -27,8 +27,12 @@ impl Assembly {
         }
     }
 
-    /// Runs passes until `stop`, and then lets those in progress end. Dropping the future cancels them.
     async fn work(&self, fence: &Fence, stop: &CancellationToken) {
+        self.sources.poll_during(fence, self.run_passes(fence, stop)).await;
+    }
+
+    /// Runs passes until `stop`, and then lets those in progress end. Dropping the future cancels them.
+    async fn run_passes(&self, fence: &Fence, stop: &CancellationToken) {
         let (shared, mut passes) = (&self.shared, JoinSet::new());
         while !stop.is_cancelled() {
             let next = || shared.engine().poll_pass(Instant::now());

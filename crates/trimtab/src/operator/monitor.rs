@@ -23,6 +23,7 @@ impl Monitor {
     /// minute. If not, the error has a line for each that names the kind and the cause. It answers from memory.
     ///
     /// The user's checks count too, and so do [liveness](Self::liveness) and access to the Lease. A standby is ready.
+    /// A [`Source`](crate::Source) counts if it fails as a whole, and never for single keys.
     pub fn readiness(&self) -> Result<(), String> {
         let assembly = self.assembly().ok_or("the operator is not running")?;
         let watches = assembly
@@ -32,8 +33,9 @@ impl Monitor {
             .into_iter()
             .filter_map(|watch| Some(format!("{watch}: {}", watch.problem()?)));
         let lease = assembly.elector.iter().filter_map(|elector| Some(format!("{elector}: {}", elector.problem()?)));
+        let sources = assembly.sources.problems(assembly.elector.is_some());
         let checks = assembly.readiness_checks.iter().filter_map(Check::problem);
-        verdict(watches.chain(lease).chain(checks).chain(self.liveness().err()))
+        verdict(watches.chain(sources).chain(lease).chain(checks).chain(self.liveness().err()))
     }
 
     /// Fails if a restart would help: an internal task is wedged, or one of the user's liveness checks fails. Trouble
@@ -116,6 +118,7 @@ impl Assembly {
             watcher.metrics.ready.set(watcher.trouble().is_none().into());
             watcher.metrics.staleness.set(watcher.staleness().as_secs_f64());
         }
+        self.sources.sample();
         let Some(mut engine) = shared.engine_within(SCRAPE_PATIENCE) else { return };
         for (controller, plan) in self.plans.iter().enumerate() {
             plan.metrics.sample(&engine.load(controller));

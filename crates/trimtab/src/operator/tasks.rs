@@ -14,6 +14,7 @@ const RELEASE_LIMIT: Duration = Duration::from_secs(3);
 impl Assembly {
     /// Once `shutdown` resolves: stops taking work, drains, and releases the Lease.
     pub(super) async fn run(self: Arc<Self>, shutdown: impl Future<Output = ()>) -> Result<(), OperatorError> {
+        let _attached = self.sources.attach(&self.shared, &self.plans).map_err(OperatorError::Invalid)?;
         let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
         tasks.spawn(self.clone().run_watches());
         let shared = self.shared.clone();

@@ -39,6 +39,7 @@ use crate::{
     object::Object,
     queue::Cause,
     shared::Shared,
+    source::Hold,
 };
 
 /// How often one call looks again and writes again after finding that its object had moved on.
@@ -66,6 +67,8 @@ pub(crate) struct Pass {
     pub(crate) attempt: u32,
     /// The right under which this pass writes.
     pub(crate) fence: Fence,
+    /// On the keys of sources that it has used.
+    pub(crate) holds: Mutex<Vec<Hold>>,
     cause: Cause,
     state: Mutex<State>,
     pub(crate) ledger: Ledger,
@@ -110,7 +113,7 @@ impl Pass {
             // What holds if the pass is cancelled before it can say.
             ending: Ending { complete: false, next: Next::Retry { at_least: Duration::ZERO } },
         };
-        Self { shared, plan, id, address, attempt, fence, cause, state: Mutex::new(state), ledger: Ledger::default() }
+        Self { shared, plan, id, address, attempt, fence, holds: Mutex::default(), cause, state: Mutex::new(state), ledger: Ledger::default() }
     }
 
     pub(crate) fn primary(&self) -> Arc<Object> {

@@ -6,5 +6,6 @@ mod basics;
 mod consistency;
 mod dependents;
 mod operations;
+mod sources;
 mod support;
 mod workflows;
