@@ -18,7 +18,7 @@ use crate::{Monitor, Result};
 /// A failure to accept, such as having no file descriptor left, would otherwise repeat without a break.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const TEXT: &str = "text/plain; charset=utf-8";
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// An address as Kubernetes' flags spell it: `host:port`, `:port` for every interface, or `0` for none.
 #[derive(Clone, Debug)]
@@ -83,7 +83,7 @@ fn probe(path: &str, monitor: &Monitor) -> Option<(StatusCode, &'static str, Str
 }
 
 fn scrape(path: &str, monitor: &Monitor) -> Option<(StatusCode, &'static str, String)> {
-    (path == "/metrics").then(|| (StatusCode::OK, OPEN_METRICS, monitor.metrics()))
+    (path == "/metrics").then(|| (StatusCode::OK, METRICS, monitor.metrics()))
 }
 
 async fn serve(listener: TcpListener, route: Route, monitor: Monitor) -> Infallible {

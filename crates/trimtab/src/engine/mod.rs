@@ -21,7 +21,7 @@ use self::{pace::Pace, primary::Primary};
 use crate::{
     cache::{Cache, Change, IndexId, Members, Query, Rewiring, Store, Term, WatchId},
     interest::{Audience, Depth, Lens, PrimaryId, Reading, SetLens, Step},
-    kind::{Address, KindId},
+    kind::{Address, Kind, KindId},
     object::{Key, Object, View},
     queue::{Backoff, Cause, Queue, Turn},
 };
@@ -281,14 +281,15 @@ impl<M: Default> Engine<M> {
         }
     }
 
-    /// The versions of an object that a running pass has been shown.
-    pub(crate) fn seen(&self, id: PrimaryId, address: &Address) -> impl Iterator<Item = &Arc<Object>> {
-        self.primaries[id].run.iter().flat_map(|run| run.reading.seen(address))
-    }
-
     /// How earlier passes of this primary looked at an object.
     pub(crate) fn earlier_lenses(&self, id: PrimaryId, address: &Address) -> &[Lens] {
         self.audience.of(id).map_or(&[], |interests| interests.lenses(address))
+    }
+
+    /// The objects of the `wanted` kinds that a running pass has been shown.
+    pub(crate) fn shown(&self, id: PrimaryId, wanted: fn(&Kind) -> bool) -> Vec<Arc<Object>> {
+        let shown = self.primaries[id].run.iter().flat_map(|run| run.reading.shown());
+        shown.filter(|(kind, _)| wanted(self.cache.kind(*kind))).map(|(_, object)| object.clone()).collect()
     }
 
     /// Whether another pass would follow this running one if it ended now.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{Depth, Interests, Lens, SetLens};
 use crate::{
     cache::{Cache, Members},
-    kind::Address,
+    kind::{Address, KindId},
     object::Object,
 };
 
@@ -29,6 +29,8 @@ pub(crate) struct Reading {
     sets: Vec<(SetLens, Members)>,
     /// Where the pass wrote over a change that it had not seen. The view may never show that change again.
     overtaken: Option<Address>,
+    /// Both ends of each of its writes, which the looks do not keep.
+    written: Vec<(KindId, Arc<Object>)>,
 }
 
 impl Reading {
@@ -55,6 +57,7 @@ impl Reading {
         let [before, after] = &[&step.before, &step.after].map(|side| in_view(side.as_ref()).cloned());
         let kind = cache.kind(address.kind);
         let mut overtaken = false;
+        self.written.extend(before.iter().chain(after).map(|object| (address.kind, object.clone())));
 
         for Look { lens, seen } in self.objects.entry(address.clone()).or_default() {
             // A look that ran alongside the write may already have seen its end.
@@ -98,13 +101,18 @@ impl Reading {
         self.overtaken.clone().or_else(in_objects).or_else(in_sets)
     }
 
-    pub(crate) fn seen(&self, address: &Address) -> impl Iterator<Item = &Arc<Object>> {
-        self.objects.get(address).into_iter().flatten().filter_map(|look| look.seen.as_ref())
-    }
-
     /// Whether the pass has looked at this object or written it.
     pub(crate) fn visited(&self, address: &Address) -> bool {
         self.objects.contains_key(address)
+    }
+
+    /// Every version of every object that the pass has been shown, some more than once.
+    pub(crate) fn shown(&self) -> impl Iterator<Item = (KindId, &Arc<Object>)> {
+        let looks = self.objects.iter().flat_map(|(address, looks)| {
+            looks.iter().filter_map(|look| Some((address.kind, look.seen.as_ref()?)))
+        });
+        let sets = self.sets.iter().flat_map(|(lens, seen)| seen.values().map(|object| (lens.query.kind, object)));
+        looks.chain(sets).chain(self.written.iter().map(|(kind, object)| (*kind, object)))
     }
 
     pub(crate) fn visited_set(&self, lens: &SetLens) -> bool {

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 use prometheus_client::{
-    encoding::{EncodeMetric, text},
+    encoding::{EncodeMetric, prometheus_text},
     metrics::{TypedMetric, counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
@@ -132,12 +132,12 @@ impl Metrics {
         }
     }
 
-    /// Every series in the OpenMetrics text format, once `sample` has set those that are measured on demand.
+    /// Every series in Prometheus' text format, once `sample` has set those that are measured on demand.
     pub(crate) fn encode(&self, sample: impl FnOnce()) -> String {
         let (_scraping, mut text) = (self.scraping.lock(), String::new());
         sample();
         // Writing to a string cannot fail.
-        _ = text::encode(&mut text, &self.registry);
+        _ = prometheus_text::encode(&mut text, &self.registry);
         text
     }
 }

@@ -54,9 +54,9 @@ impl Monitor {
         self.assembly().is_some_and(|assembly| assembly.elector.as_ref().is_none_or(|elector| elector.is_leader()))
     }
 
-    /// Every metric, in the OpenMetrics text format.
+    /// Every metric, in Prometheus' text format.
     pub fn metrics(&self) -> String {
-        self.assembly().map_or("# EOF\n".into(), |assembly| assembly.shared.metrics.encode(|| assembly.sample()))
+        self.assembly().map(|assembly| assembly.shared.metrics.encode(|| assembly.sample())).unwrap_or_default()
     }
 
     /// Waits until the operator has caught up: its caches equal the server, and no pass is running or in line. Passes

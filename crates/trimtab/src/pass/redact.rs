@@ -11,21 +11,13 @@ const SHORTEST: usize = 6;
 const MASK: &str = "[redacted]";
 
 impl Pass {
-    /// Masks the values of the Secrets that this pass has named. Other Secrets are left out, or else whoever can put
-    /// words into a message could test guesses at them.
+    /// Masks the values of the Secrets that this pass has been shown, as they were then. Other Secrets are left out, or
+    /// else whoever can put words into a message could test guesses at them.
     pub(crate) fn redact(&self, text: &mut String) {
         if !self.plan.handles_secrets() {
             return;
         }
-        let mut named: Vec<_> = self.state.lock().kept.iter().cloned().collect();
-        named.push(self.address.clone());
-        let engine = self.shared.engine();
-        let named = named.iter().filter(|address| engine.cache().kind(address.kind).is_secret());
-        // The cache may hold only the head of what the pass was shown.
-        let versions = |address| engine.seen(self.id, address).chain(engine.cache().get(address)).cloned();
-        let objects: Vec<_> = named.flat_map(versions).collect();
-        drop(engine);
-
+        let objects = self.shared.engine().shown(self.id, Kind::is_secret);
         let kind = Kind::of::<Secret>();
         let mut spellings = Vec::new();
         for object in &objects {

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
 use serde_json::{from_value, json};
 use tracing::{Dispatch, subscriber::NoSubscriber};
-use trimtab::{Context, Controller, Done, Error, Event};
+use trimtab::{Context, Controller, Done, Error, Event, Filter, Patch};
 use trimtab_cluster::{Fault, Match};
 
 use super::kit::{NEVER, events, mirror};
@@ -77,10 +77,18 @@ fn secret(name: &str) -> Secret {
 
 /// Lets the password out in the way that the Widget's name says.
 async fn careless(widget: &Widget, cx: &Context<Widget>) -> trimtab::Result<Done> {
-    let source = cx.require::<Secret>("source").await?;
+    let source = match &*widget.name_any() {
+        "listed" => cx.list(Filter::new()).await?.pop().unwrap(),
+        "rotated" => cx.require::<Secret>("rotated").await?,
+        _ => cx.require::<Secret>("source").await?,
+    };
     let password = String::from_utf8(source.data.as_ref().unwrap()["password"].0.clone())?;
     match &*widget.name_any() {
-        "error" => return Err(Error::retry(format!("cannot log in with {password}"))),
+        "rotated" => {
+            cx.patch(&source, Patch::merge(json!({"stringData": {"password": "something-else"}}))).await?;
+            return Err(Error::terminal(format!("cannot revoke {password}")));
+        }
+        "error" | "listed" => return Err(Error::retry(format!("cannot log in with {password}"))),
         "debug" => return Err(Error::terminal(format!("{source:?}"))),
         "json" => return Err(Error::terminal(serde_json::to_string(&source)?)),
         "panic" => panic!("{password}"),
@@ -99,9 +107,9 @@ async fn a_secrets_value_reaches_no_log_event_status_or_metric() {
     let _logging = tracing::subscriber::set_default(logger.with_writer(Arc::new(log.reopen().unwrap())).finish());
 
     let quoting = Fault::status(400).plain_text(format!("the webhook dislikes {PASSWORD}"));
-    let _webhook = rig.proxy.inject(Match::writes().resource("secrets"), quoting);
-    rig.create(secret("source")).await;
-    let names = ["error", "debug", "json", "panic", "event", "webhook"];
+    let _webhook = rig.proxy.inject(Match::writes().name("refused"), quoting);
+    tokio::join!(rig.create(secret("source")), rig.create(secret("rotated")));
+    let names = ["error", "listed", "rotated", "debug", "json", "panic", "event", "webhook"];
     for name in names {
         rig.create(Widget::with(name, "")).await;
     }

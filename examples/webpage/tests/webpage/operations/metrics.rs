@@ -46,6 +46,7 @@ async fn series_at_start() -> BTreeMap<String, BTreeSet<String>> {
     // The parser skips what it cannot read.
     let lines_of = |sample: &Sample| if let Value::Histogram(buckets) = &sample.value { buckets.len() } else { 1 };
     assert_eq!(samples.iter().map(lines_of).sum::<usize>(), text.lines().filter(|line| !line.starts_with('#')).count());
+    assert!(samples.iter().all(|s| s.metric.ends_with("_total") == matches!(s.value, Value::Counter(_))), "{text}");
     let entry = |sample: Sample| {
         let suffix = if matches!(sample.value, Value::Histogram(_)) { "_bucket" } else { "" };
         (sample.metric + suffix, sample.labels.keys().cloned().collect())
