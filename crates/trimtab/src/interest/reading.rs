@@ -108,9 +108,10 @@ impl Reading {
 
     /// Every version of every object that the pass has been shown, some more than once.
     pub(crate) fn shown(&self) -> impl Iterator<Item = (KindId, &Arc<Object>)> {
-        let looks = self.objects.iter().flat_map(|(address, looks)| {
-            looks.iter().filter_map(|look| Some((address.kind, look.seen.as_ref()?)))
-        });
+        let looks = self
+            .objects
+            .iter()
+            .flat_map(|(address, looks)| looks.iter().filter_map(|look| Some((address.kind, look.seen.as_ref()?))));
         let sets = self.sets.iter().flat_map(|(lens, seen)| seen.values().map(|object| (lens.query.kind, object)));
         looks.chain(sets).chain(self.written.iter().map(|(kind, object)| (*kind, object)))
     }

@@ -113,7 +113,18 @@ impl Pass {
             // What holds if the pass is cancelled before it can say.
             ending: Ending { complete: false, next: Next::Retry { at_least: Duration::ZERO } },
         };
-        Self { shared, plan, id, address, attempt, fence, holds: Mutex::default(), cause, state: Mutex::new(state), ledger: Ledger::default() }
+        Self {
+            shared,
+            plan,
+            id,
+            address,
+            attempt,
+            fence,
+            holds: Mutex::default(),
+            cause,
+            state: Mutex::new(state),
+            ledger: Ledger::default(),
+        }
     }
 
     pub(crate) fn primary(&self) -> Arc<Object> {

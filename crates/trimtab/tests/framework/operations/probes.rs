@@ -248,9 +248,9 @@ async fn routine_reconnects_never_show(cluster: &Cluster) {
             let _reset =
                 (round % 3 == 1).then(|| rig.proxy.inject(Match::any().resource("widgets"), Fault::reset().times(1)));
             if round % 3 == 2 {
-                rig.proxy.force_relist(&watches)
+                rig.proxy.force_relist(&watches);
             } else {
-                rig.proxy.cut_watches(&watches)
+                rig.proxy.cut_watches(&watches);
             }
             rig.proxy.wait_for(&watches, 1).await;
             // Together the rounds must outlast the grace period.

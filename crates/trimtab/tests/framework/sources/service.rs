@@ -69,7 +69,6 @@ impl Service {
 
 /// A poll that waits for its answer. Dropping it makes the poll panic.
 pub(super) struct Call {
-    pub(super) key: String,
     reply: oneshot::Sender<Result<u32>>,
 }
 
@@ -89,9 +88,9 @@ impl Calls {
     /// A source polled by key or, with the one key `k`, as a whole.
     pub(super) fn source(by_key: bool) -> (Numbers, Self) {
         let (sender, calls) = mpsc::unbounded_channel();
-        let ask = async move |key: String| {
+        let ask = async move |_key: String| {
             let (reply, answer) = oneshot::channel();
-            _ = sender.send(Call { key, reply });
+            _ = sender.send(Call { reply });
             answer.await.expect("the service has a bug")
         };
         let source = if by_key {
