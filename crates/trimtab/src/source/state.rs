@@ -117,7 +117,7 @@ impl<K: Clone + Eq + Hash, V: PartialEq> State<K, V> {
     /// Gives nothing while the first answer is still to come.
     pub(super) fn read(&mut self, id: SlotId, now: Instant) -> Option<Answer<V>> {
         let answer = self.answer(&self.slots.get(&id)?.key, id);
-        if answer.is_none() {
+        if answer.is_none() && self.mode != Mode::Pushed {
             self.schedule.hasten(self.job(id), Due::Awaited(now));
         }
         answer
