@@ -40,6 +40,14 @@ pub(crate) struct Child<'a> {
     pub(crate) options: Options,
 }
 
+impl Child<'_> {
+    fn outside_selector(&self) -> Error {
+        let (kind, key, selection) = (self.kind, &self.address.key, &self.kind.coverage.selection);
+        Error::terminal(format_args!("{kind} {key} cannot be followed: it does not match {selection}"))
+            .reason("OutsideSelector")
+    }
+}
+
 /// What the passes of one primary remember about a child. Most children need nothing.
 #[derive(Default)]
 pub(crate) struct Memo {
@@ -63,11 +71,13 @@ impl Pass {
             map_at(&mut child.body, &["metadata", "annotations"]).insert(format::TOOK_OVER.into(), managers.into());
         }
 
+        // Such a child would never be pruned. Fields can be judged only once the server has filled them in.
+        if !child.kind.coverage.selection.allows_labels_of(&child.body) {
+            return Err(child.outside_selector());
+        }
         let live = self.converge(&child).await?;
         if live.is_outside() {
-            let selection = &child.kind.coverage.selection;
-            let message = format!("{} {} cannot be followed: it does not match {selection}", child.kind, live.key);
-            return Err(Error::terminal(message).reason("OutsideSelector"));
+            return Err(child.outside_selector());
         }
         let lens = if child.origin == Origin::Once { Lens::Ownership } else { self.fields_lens() };
         self.look(&child.address, lens, Some(&live));

@@ -7,6 +7,7 @@ use std::{
 };
 
 use kube::core::{Expression, Selector, SelectorExt};
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
@@ -45,6 +46,12 @@ impl Selection {
         let view = View::new(kind, object);
         (self.labels.selects_all() || self.labels.matches(&object.metadata().labels))
             && self.fields.0.iter().all(|field| field.holds(&view))
+    }
+
+    /// Whether an object with just the labels in `body` could be selected.
+    pub(crate) fn allows_labels_of(&self, body: &Value) -> bool {
+        let labels = || BTreeMap::deserialize(&body["metadata"]["labels"]).unwrap_or_default();
+        self.labels.selects_all() || self.labels.matches(&labels())
     }
 
     /// Whether it is certain that no object is selected by both.

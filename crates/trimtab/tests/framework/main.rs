@@ -6,6 +6,7 @@ mod basics;
 mod consistency;
 mod dependents;
 mod operations;
+mod scopes;
 mod sources;
 mod support;
 mod workflows;
