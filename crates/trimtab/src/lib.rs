@@ -40,11 +40,13 @@ mod fresh;
 mod interest;
 mod json;
 mod kind;
+mod manifests;
 mod metrics;
 mod names;
 mod object;
 mod operator;
 mod pass;
+mod permission;
 mod queue;
 mod scope;
 mod shared;
@@ -63,5 +65,6 @@ pub use self::{
     kind::KubeObject,
     operator::{Monitor, Namespaces, Operator, OperatorError},
     pass::{Cleanup, Done},
+    permission::Rule,
     source::{Source, SourceKey, SourceValue, Waker},
 };

@@ -29,6 +29,7 @@ enum Condition {
     Name(String),
     BodyContains(String),
     QueryContains(String),
+    Not(Match),
 }
 
 impl Match {
@@ -37,9 +38,9 @@ impl Match {
         Self::default()
     }
 
-    /// Creates, updates, patches, applies and deletes.
+    /// Creates, updates, patches, applies and deletes. Reviews of access are none: they are POSTs, but store nothing.
     pub fn writes() -> Self {
-        Self::any().and(Condition::Write)
+        Self::any().and(Condition::Write).except(Self::any().group("authorization.k8s.io"))
     }
 
     /// Requests with this verb.
@@ -87,6 +88,11 @@ impl Match {
         self.and(Condition::QueryContains(text.into()))
     }
 
+    /// Only those that `others` does not select.
+    pub fn except(self, others: Self) -> Self {
+        self.and(Condition::Not(others))
+    }
+
     /// Whether `request` is selected.
     pub fn matches(&self, request: &Request) -> bool {
         self.conditions.iter().all(|condition| match condition {
@@ -97,6 +103,7 @@ impl Match {
             Condition::Subresource(subresource) => request.subresource == *subresource,
             Condition::Namespace(namespace) => request.namespace.as_ref() == Some(namespace),
             Condition::Name(name) => request.name.as_ref() == Some(name),
+            Condition::Not(others) => !others.matches(request),
             Condition::BodyContains(text) => request.body.contains(text),
             Condition::QueryContains(text) => {
                 request.query.contains(text) || percent_decode_str(&request.query).decode_utf8_lossy().contains(text)

@@ -3,6 +3,7 @@
 #[cfg(feature = "dev")]
 mod dev;
 mod logging;
+mod manifests;
 mod serve;
 mod settings;
 mod signals;
@@ -15,7 +16,9 @@ use self::{settings::RunArgs, signals::Signals};
 use crate::{
     Error, Operator, Result,
     api::{Api, Request},
+    manifests::to_yaml,
     metrics::RequestMetrics,
+    permission::Permissions,
 };
 
 const FIRST_CONTACT: Duration = Duration::from_secs(10);
@@ -30,13 +33,15 @@ enum Command {
     Dev(dev::DevArgs),
     /// Print the CustomResourceDefinitions as YAML
     Crds,
+    /// Print all that installs the operator as YAML, or write it as a Helm chart
+    Manifests(Box<manifests::ManifestArgs>),
 }
 
 #[derive(Args)]
 struct NoArgs {}
 
 impl Operator {
-    /// Runs the whole program, with the subcommands `run`, `crds` and, under the `dev` feature, `dev`.
+    /// Runs the whole program, with the subcommands `run`, `crds`, `manifests` and, under the `dev` feature, `dev`.
     ///
     /// It parses the command line, sets up logging and a tokio runtime, serves probes and metrics, and stops on
     /// SIGTERM or Ctrl-C. To have none of that, use [`run`](Self::run).
@@ -68,21 +73,28 @@ impl Operator {
 }
 
 fn command<A: Args>() -> clap::Command {
-    Command::command().mut_subcommands(|subcommand| {
+    let command = Command::command().mut_subcommands(|subcommand| {
         // The doc comment of the user's struct would take its place.
         let about = subcommand.get_about().cloned().unwrap_or_default();
         A::augment_args(subcommand).about(about).long_about(None)
-    })
+    });
+    // The variables of whoever prints the manifests will not be the Pod's.
+    command.mut_subcommand("manifests", |manifests| manifests.mut_args(|arg| arg.env(None)))
 }
 
 fn execute<A: Args>(matches: &ArgMatches, build: impl FnOnce(A) -> Operator) -> ExitCode {
-    let own = A::from_arg_matches(matches.subcommand().map_or(matches, |(_, matches)| matches));
+    let given = matches.subcommand().map_or(matches, |(_, matches)| matches);
+    let own = A::from_arg_matches(given);
     let operator = build(own.unwrap_or_else(|error| error.exit()));
     let result = match Command::from_arg_matches(matches).unwrap_or_else(|error| error.exit()) {
         Command::Run(args) => block_on(run(operator, &args)),
         #[cfg(feature = "dev")]
         Command::Dev(args) => dev::main(operator, args),
         Command::Crds => print_crds(&operator),
+        Command::Manifests(args) => {
+            let for_run = command::<A>().find_subcommand("run").map(|run| manifests::arguments_for(run, given));
+            manifests::main(operator, *args, for_run.unwrap_or_default())
+        }
     };
     result.map_or_else(report, |()| ExitCode::SUCCESS)
 }
@@ -103,10 +115,7 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
 }
 
 fn print_crds(operator: &Operator) -> Result<()> {
-    for crd in operator.crds() {
-        write!(std::io::stdout(), "---\n{}", serde_saphyr::to_string(&crd)?)?;
-    }
-    Ok(())
+    Ok(std::io::stdout().write_all(to_yaml(&operator.crds())?.as_bytes())?)
 }
 
 async fn run(operator: Operator, args: &RunArgs) -> Result<()> {
@@ -123,9 +132,19 @@ async fn run(operator: Operator, args: &RunArgs) -> Result<()> {
             client = connect(config) => client?,
             () = &mut stop => return Ok(()),
         };
+        tokio::spawn(name_missing(operator.permissions(), client.clone()));
         Ok(operator.run(client, stop).await?)
     };
     signals.govern(work).await
+}
+
+/// The operator starts all the same: a role may be narrow on purpose, or about to be granted.
+async fn name_missing(needed: Permissions, client: kube::Client) {
+    match needed.missing(client).await {
+        Ok(missing) if missing.is_empty() => tracing::debug!("no permission is missing"),
+        Ok(missing) => missing.iter().for_each(|line| tracing::error!("missing permission: {line}")),
+        Err(error) => tracing::warn!("cannot check the permissions: {error}"),
+    }
 }
 
 /// Whether this process is in a Pod, and works on the Pod's own cluster.

@@ -41,6 +41,16 @@ impl FromStr for BindAddress {
     }
 }
 
+impl BindAddress {
+    pub(super) fn port(&self) -> Option<u16> {
+        self.candidates.first().map(SocketAddr::port)
+    }
+
+    pub(super) fn is_loopback(&self) -> bool {
+        self.candidates.first().is_some_and(|address| address.ip().is_loopback())
+    }
+}
+
 type Route = fn(&str, &Monitor) -> Option<(StatusCode, &'static str, String)>;
 
 /// Serves both ports until the result is dropped.

@@ -101,7 +101,7 @@ impl<K: KubeObject> Controller<K> {
     pub fn on(primaries: Watch<K>, name: impl Into<String>, reconciler: impl Reconciler<K>) -> Self {
         let blueprint = Blueprint {
             name: name.into(),
-            primary: primaries.writable().declaration,
+            primary: primaries.allow(Access::Write).declaration,
             others: Vec::new(),
             outside: Outside::default(),
             crd: None,

@@ -35,6 +35,8 @@ pub(crate) struct Declaration {
     pub(crate) kind: Kind,
     pub(crate) rust_type: RustType,
     pub(crate) access: Access,
+    /// Whether the role is to allow every write, and not only those that keeping a primary or a child takes.
+    pub(crate) any_write: bool,
     pub(crate) prunes_data: bool,
     pub(crate) retired: bool,
     pub(crate) indexes: Vec<(&'static str, Extract)>,
@@ -64,6 +66,7 @@ impl<T: KubeObject> Watch<T> {
             kind,
             rust_type,
             access: Access::Read,
+            any_write: false,
             prunes_data: false,
             retired: false,
             indexes,
@@ -74,8 +77,11 @@ impl<T: KubeObject> Watch<T> {
     }
 
     /// Allows creating, patching, replacing and deleting objects that are not the primary's children.
+    ///
+    /// For a primary or an owned kind, it widens the operator's role to all of those, on the status too.
     #[must_use]
-    pub fn writable(self) -> Self {
+    pub fn writable(mut self) -> Self {
+        self.declaration.any_write = true;
         self.allow(Access::Write)
     }
 
@@ -120,7 +126,7 @@ impl<T: KubeObject> Watch<T> {
         self
     }
 
-    fn allow(mut self, access: Access) -> Self {
+    pub(super) fn allow(mut self, access: Access) -> Self {
         self.declaration.access = self.declaration.access.max(access);
         self
     }

@@ -116,6 +116,7 @@ impl Operator {
         let election = self.settings.election.as_ref();
         self.settings.extent.borrow().check()?;
         self.settings.share()?;
+        self.rules.iter().try_for_each(crate::Rule::check)?;
         election.and_then(|election| election.namespace.as_deref()).map_or(Ok(()), check_namespace)?;
         if self.settings.max_in_flight == 0 {
             return Err("at least one request must be allowed in flight".into());

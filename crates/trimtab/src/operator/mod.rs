@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use self::{assemble::Assembly, clusters::Clusters, health::Check};
 pub use self::{monitor::Monitor, namespaces::Namespaces};
 use crate::{
-    Controller, Election,
+    Controller, Election, Rule,
     controller::Blueprint,
     scope::{Extent, Selection, Share, parse_labels},
 };
@@ -37,7 +37,8 @@ pub enum OperatorError {
 #[must_use]
 pub struct Operator {
     pub(crate) name: String,
-    controllers: Vec<Blueprint>,
+    pub(crate) controllers: Vec<Blueprint>,
+    pub(crate) rules: Vec<Rule>,
     clusters: Clusters,
     pub(crate) settings: Settings,
     readiness_checks: Vec<Check>,
@@ -74,6 +75,7 @@ impl Operator {
         Self {
             name: name.into(),
             controllers: Vec::new(),
+            rules: Vec::new(),
             clusters: Clusters::default(),
             settings: Settings {
                 extent: watch::Sender::default(),
@@ -94,6 +96,13 @@ impl Operator {
     /// Adds a controller.
     pub fn controller<K>(mut self, controller: Controller<K>) -> Self {
         self.controllers.push(controller.blueprint);
+        self
+    }
+
+    /// Adds to the role that the declarations give, for what they cannot tell: requests through
+    /// [`Context::client`](crate::Context::client), and kinds that a pass declares.
+    pub fn permit(mut self, rule: Rule) -> Self {
+        self.rules.push(rule);
         self
     }
 

@@ -5,5 +5,6 @@
 mod commands;
 mod consistency;
 mod dependents;
+mod manifests;
 mod operations;
 mod support;
