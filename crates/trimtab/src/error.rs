@@ -2,6 +2,8 @@
 
 use std::{any::Any, borrow::Cow, fmt, time::Duration};
 
+use crate::pass::Deadline;
+
 /// The result of a reconciler, and of every call on its [`Context`](crate::Context).
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -21,6 +23,7 @@ pub struct Error {
     pub(crate) reason: Cow<'static, str>,
     pub(crate) message: String,
     pub(crate) delay: Option<Duration>,
+    pub(crate) deadline: Option<Deadline>,
 }
 
 /// What happens after an [`Error`]. Whatever it says, a change to something the pass looked at starts another.
@@ -51,7 +54,7 @@ impl Error {
     }
 
     fn new(meaning: Meaning, reason: &'static str, message: &dyn fmt::Display) -> Self {
-        Self { meaning, reason: reason.into(), message: message.to_string(), delay: None }
+        Self { meaning, reason: reason.into(), message: message.to_string(), delay: None, deadline: None }
     }
 
     /// Sets the `CamelCase` reason for the `Ready` condition.
@@ -83,7 +86,8 @@ impl Error {
             Meaning::Retry => errors.filter(|error| error.meaning == Meaning::Retry).filter_map(|e| e.delay).max(),
             _ => errors.filter_map(|error| error.delay).min(),
         };
-        Some(Self { message: lines.join("; "), delay, ..gravest.clone() })
+        let deadline = parts.iter().filter_map(|(_, error)| error.deadline).min();
+        Some(Self { message: lines.join("; "), delay, deadline, ..gravest.clone() })
     }
 
     /// Whether this is a retry, a wait or a terminal error.

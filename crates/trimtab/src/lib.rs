@@ -64,7 +64,7 @@ pub use self::{
     events::Event,
     kind::KubeObject,
     operator::{Monitor, Namespaces, Operator, OperatorError},
-    pass::{Cleanup, Done},
+    pass::{Cleanup, Done, Retry},
     permission::Rule,
     source::{Source, SourceKey, SourceValue, Waker},
 };

@@ -31,6 +31,11 @@ impl Blueprint {
         if primary.coverage.cluster.is_some() {
             return Err(format!("cannot have its primary {primary} in another cluster"));
         }
+        if primary.coverage.bodies.is_some() && self.controls.on_deleted.is_some() {
+            return Err(format!(
+                "needs all of each {primary} in memory for `on_deleted`: a deleted one cannot be fetched"
+            ));
+        }
         self.primary.check(&knows_cluster)?;
         // The primaries' selector is theirs alone, and the rest is shared with any other use of their kind.
         let shared = |declaration: &Declaration, other: &Declaration| match std::ptr::eq(declaration, &self.primary) {

@@ -1,6 +1,7 @@
 //! Declaring a controller: its reconciler, and the kinds that it uses.
 
 mod check;
+mod controls;
 mod plan;
 mod reconciler;
 mod watch;
@@ -13,6 +14,7 @@ use kube::CustomResourceExt;
 
 use self::reconciler::erase;
 pub(crate) use self::{
+    controls::{Controls, Need},
     plan::{Declared, Plan, Wanted},
     reconciler::Erased,
     watch::{Access, Declaration},
@@ -44,6 +46,7 @@ pub(crate) struct Blueprint {
     pub(crate) crd: Option<CustomResourceDefinition>,
     pub(crate) reconcile: Erased<Done>,
     pub(crate) finalizer: Option<Finalizer>,
+    pub(crate) controls: Controls,
     pub(crate) keeps_ready: Option<bool>,
     pub(crate) lens: Lens,
     pub(crate) workers: usize,
@@ -52,11 +55,23 @@ pub(crate) struct Blueprint {
     pub(crate) rate: Option<Rate>,
 }
 
+impl Blueprint {
+    /// The backoff, which the maximum interval cuts short.
+    pub(crate) fn backoff(&self) -> Backoff {
+        Backoff {
+            longest: self.backoff.longest.min(self.controls.max_interval.unwrap_or(Duration::MAX)),
+            ..self.backoff
+        }
+    }
+}
+
 pub(crate) struct Finalizer {
     pub(crate) name: String,
     pub(crate) cleanup: Erased<Cleanup>,
     /// Fails if the pass's primary is one that `cleanup` could not be given.
     pub(crate) check_decodable: fn(&Pass) -> Result<()>,
+    /// Without one, every primary needs it.
+    pub(crate) needed_by: Option<Need>,
 }
 
 /// A kind that [`Controller::new`] can work out for itself. `M` is inferred, and only tells the two cases apart.
@@ -99,6 +114,9 @@ impl<K: KubeObject> Controller<K> {
 
     /// A controller for primaries that need a [`Watch`] to describe them, such as untyped ones.
     pub fn on(primaries: Watch<K>, name: impl Into<String>, reconciler: impl Reconciler<K>) -> Self {
+        // A filter given here is meant for the primaries too.
+        let filters = primaries.declaration.filters.clone();
+        let lens = filters.into_iter().fold(Lens::Whole, Lens::filtered);
         let blueprint = Blueprint {
             name: name.into(),
             primary: primaries.allow(Access::Write).declaration,
@@ -107,8 +125,9 @@ impl<K: KubeObject> Controller<K> {
             crd: None,
             reconcile: erase(reconciler),
             finalizer: None,
+            controls: Controls::default(),
             keeps_ready: None,
-            lens: Lens::Whole,
+            lens,
             workers: 16,
             timeout: Duration::from_secs(120),
             backoff: Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(300) },
@@ -137,7 +156,8 @@ impl<K: KubeObject> Controller<K> {
     /// `cleanup` answers [`Cleanup::Done`].
     pub fn finalizer(mut self, name: impl Into<String>, cleanup: impl Reconciler<K, Cleanup>) -> Self {
         let check_decodable = |pass: &Pass| pass.decode_primary::<K>().map(drop);
-        self.blueprint.finalizer = Some(Finalizer { name: name.into(), cleanup: erase(cleanup), check_decodable });
+        self.blueprint.finalizer =
+            Some(Finalizer { name: name.into(), cleanup: erase(cleanup), check_decodable, needed_by: None });
         self
     }
 

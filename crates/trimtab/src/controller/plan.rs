@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::core::Selector;
 
 use super::{
-    Access, Blueprint, Erased, Finalizer,
+    Access, Blueprint, Controls, Erased, Finalizer,
     check::note_indexes,
     watch::{Declaration, Mapper},
 };
@@ -15,7 +15,7 @@ use crate::{
     cache::{Cache, Extract, IndexId, Indexer},
     context::KindRef,
     format,
-    interest::Lens,
+    interest::{Differs, Lens},
     kind::{Kind, KindId},
     metrics::{ControllerMetrics, Metrics},
     object::Key,
@@ -41,7 +41,9 @@ pub(crate) struct Plan {
     pub(crate) reconcile: Erased<Done>,
     pub(crate) finalizer: Option<Finalizer>,
     pub(crate) status: StatusShape,
-    pub(crate) generation_only: bool,
+    pub(crate) controls: Controls,
+    /// Whether some changes to a primary do not wake it.
+    pub(crate) narrowed: bool,
     pub(crate) timeout: Duration,
     pub(crate) metrics: ControllerMetrics,
 }
@@ -65,6 +67,7 @@ pub(crate) struct Declared {
     /// By the primary's key, if the kind has mappers.
     pub(crate) mapper: Option<IndexId>,
     pub(crate) indexes: Vec<(&'static str, IndexId)>,
+    pub(crate) filters: Vec<Differs>,
 }
 
 /// The declaration that a call needs.
@@ -110,7 +113,8 @@ impl Plan {
             reconcile: blueprint.reconcile,
             finalizer: blueprint.finalizer,
             status,
-            generation_only: matches!(blueprint.lens, Lens::Generation),
+            controls: blueprint.controls,
+            narrowed: !matches!(blueprint.lens, Lens::Whole),
             timeout: blueprint.timeout,
         }
     }
@@ -197,6 +201,7 @@ impl Declared {
             && self.rust_types.contains(&asked.rust_type.id)
             && (self.prunes_data, self.retired) == (asked.prunes_data, asked.retired)
             && (self.mapper.is_some() || asked.mappers.is_empty())
+            && self.filters.len() >= asked.filters.len()
             && asked.indexes.iter().all(|(name, _)| self.indexes.iter().any(|(known, _)| known == name))
     }
 
@@ -214,6 +219,7 @@ impl Declared {
             rust_types: all.iter().map(|declaration| declaration.rust_type.id).collect(),
             access,
             by_a_pass: false,
+            filters: all.iter().flat_map(|declaration| declaration.filters.iter().cloned()).collect(),
             prunes_data: all.iter().any(|declaration| declaration.prunes_data),
             retired: all.iter().any(|declaration| declaration.retired),
             children: (access == Access::Own).then(|| cache.add_index(id, Indexer::Owner(controller.clone()))),

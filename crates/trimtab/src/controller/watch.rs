@@ -4,7 +4,7 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 
 use kube::core::{ApiResource, DynamicObject, discovery::Scope};
 
-use crate::{Index, KubeObject, Name, cache::Extract, context::RustType, kind::Kind, object::View};
+use crate::{Index, KubeObject, Name, cache::Extract, context::RustType, interest::Differs, kind::Kind, object::View};
 
 /// What a controller may do with a kind. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +43,7 @@ pub(crate) struct Declaration {
     pub(crate) mappers: Vec<Mapper>,
     /// What was wrong with an option. It is reported when the operator starts.
     pub(crate) fault: Option<String>,
+    pub(crate) filters: Vec<Differs>,
 }
 
 impl<T: KubeObject<DynamicType = ()>> Watch<T> {
@@ -72,6 +73,7 @@ impl<T: KubeObject> Watch<T> {
             indexes,
             mappers,
             fault: None,
+            filters: Vec::new(),
         };
         Self { declaration, marker: PhantomData }
     }

@@ -1,5 +1,6 @@
 //! Cache, interests and queues joined: everything that decides who runs when, with no I/O and no clock.
 
+mod departure;
 mod gate;
 #[cfg(test)]
 mod model;
@@ -17,10 +18,10 @@ use foldhash::HashMap;
 use slab::Slab;
 
 pub(crate) use self::pace::Load;
-use self::{pace::Pace, primary::Primary};
+use self::{departure::Departures, pace::Pace, primary::Primary};
 use crate::{
     cache::{Cache, Change, IndexId, Members, Query, Rewiring, Store, Term, WatchId},
-    interest::{Audience, Depth, Lens, PrimaryId, Reading, SetLens, Step},
+    interest::{Audience, Depth, Differs, Filters, Lens, PrimaryId, Reading, SetLens, Step},
     kind::{Address, Kind, KindId},
     object::{Key, Object, View},
     queue::{Backoff, Cause, Queue, Turn},
@@ -50,6 +51,8 @@ struct Controller {
     /// Those whose turn came before their namespace could be seen.
     parked: BTreeMap<Key, Cause>,
     pace: Pace,
+    filters: Filters,
+    departures: Departures,
 }
 
 /// A pass that the caller must run, and then [`finish`](Engine::finish) whatever happens.
@@ -60,6 +63,8 @@ pub(crate) struct Start<M> {
     pub(crate) cause: Cause,
     /// The failures in a row so far.
     pub(crate) attempt: u32,
+    /// Whether the primary has left the view, and `object` is its last known state.
+    pub(crate) farewell: bool,
     pub(crate) memory: M,
 }
 
@@ -76,7 +81,11 @@ pub(crate) struct Ending {
 pub(crate) enum Next {
     Never,
     After(Duration),
-    Retry { at_least: Duration },
+    Retry {
+        at_least: Duration,
+    },
+    /// A retry with no backoff.
+    RetryAfter(Duration),
 }
 
 impl Next {
@@ -84,7 +93,7 @@ impl Next {
         match self {
             Self::Never => Self::After(limit),
             Self::After(delay) => Self::After(delay.min(limit)),
-            Self::Retry { .. } => self,
+            Self::Retry { .. } | Self::RetryAfter(_) => self,
         }
     }
 }
@@ -108,9 +117,15 @@ impl<M: Default> Engine<M> {
             running: 0,
             parked: BTreeMap::new(),
             pace: Pace::default(),
+            filters: Filters::default(),
+            departures: Departures::default(),
         };
         let controllers = controllers.into_iter().map(controller).collect();
         Self { cache, controllers, primaries: Slab::new(), audience: Audience::default(), rng, passes: 0 }
+    }
+
+    pub(crate) fn filter(&mut self, controller: ControllerId, kind: KindId, filters: &[Differs]) {
+        self.controllers[controller].filters.set(kind, filters);
     }
 
     pub(crate) fn cache(&self) -> &Cache {
@@ -162,11 +177,13 @@ impl<M: Default> Engine<M> {
 
         for id in self.audience.near(change) {
             let (primary, Some(interests)) = (&mut self.primaries[id], self.audience.of(id)) else { continue };
-            let Controller { queue, pace, .. } = &mut self.controllers[primary.controller];
+            let Controller { queue, pace, filters, .. } = &mut self.controllers[primary.controller];
             match &mut primary.run {
                 Some(run) => run.note(interests, change),
                 None if queue.is_next_for_a_change(id) => {}
-                None if interests.see(change, old, new) => queue.push(id, Cause::Change(change.address.clone())),
+                None if interests.see(change, old, new, filters) => {
+                    queue.push(id, Cause::Change(change.address.clone()));
+                }
                 None => pace.wakeups_avoided += 1,
             }
         }
@@ -177,7 +194,7 @@ impl<M: Default> Engine<M> {
         let known = self.controllers[controller].primaries.get(key).copied();
         if let Some(id) = known {
             // A running primary is judged when its pass ends.
-            if self.primaries[id].run.is_some() {
+            if self.follow_departure(id, change) || self.primaries[id].run.is_some() {
                 return;
             }
             if change.new.as_ref().is_some_and(|new| new.uid == self.primaries[id].uid) {
@@ -205,6 +222,15 @@ impl<M: Default> Engine<M> {
         self.audience.remove(id);
     }
 
+    /// Forgets a primary, and admits whatever has its name now.
+    fn replace(&mut self, id: PrimaryId) {
+        let (address, controller) = (self.address(id), self.primaries[id].controller);
+        self.forget(id);
+        if let Some(successor) = self.cache.get(&address).cloned() {
+            self.admit(controller, &successor, Cause::Change(address));
+        }
+    }
+
     /// The next pass that is due and has a free worker.
     pub(crate) fn poll_pass(&mut self, now: Instant) -> Option<Start<M>> {
         let Turn { primary: id, cause, waited } = self.controllers.iter_mut().find_map(|controller| {
@@ -213,7 +239,7 @@ impl<M: Default> Engine<M> {
             let may_start = has_work && controller.sees_the_cluster(&self.cache);
             may_start.then(|| controller.next_turn(&mut self.primaries, &self.cache, now))?
         })?;
-        let object = self.look_afresh(id)?;
+        let object = self.begin_farewell(id).or_else(|| self.look_afresh(id))?;
         let primary = &mut self.primaries[id];
         self.controllers[primary.controller].running += 1;
         self.passes += 1;
@@ -223,7 +249,8 @@ impl<M: Default> Engine<M> {
             primary.retries = primary.retries.saturating_add(1);
         }
         let memory = std::mem::take(&mut primary.memory);
-        Some(Start { id, controller: primary.controller, object, cause, attempt: primary.retries, memory })
+        let farewell = primary.departed.is_some();
+        Some(Start { id, controller: primary.controller, object, cause, attempt: primary.retries, farewell, memory })
     }
 
     /// Starts a pass's reading, or starts it over: the primary as it is now, and what mappers tie to it.
@@ -254,6 +281,7 @@ impl<M: Default> Engine<M> {
 
     /// Records that a running pass saw `seen` at `address`.
     pub(crate) fn look(&mut self, id: PrimaryId, address: &Address, lens: Lens, seen: Option<&Arc<Object>>) {
+        let lens = self.controllers[self.primaries[id].controller].filters.narrow(address.kind, lens);
         if let Some(run) = &mut self.primaries[id].run {
             run.reading.look(address, lens, seen);
         }
@@ -294,7 +322,8 @@ impl<M: Default> Engine<M> {
 
     /// Whether another pass would follow this running one if it ended now.
     pub(crate) fn is_outdated(&self, id: PrimaryId) -> bool {
-        self.primaries[id].run.as_ref().is_some_and(|run| run.reading.outdated_by(&self.cache).is_some())
+        let filters = &self.controllers[self.primaries[id].controller].filters;
+        self.primaries[id].run.as_ref().is_some_and(|run| run.reading.outdated_by(&self.cache, filters).is_some())
     }
 
     pub(crate) fn finish(&mut self, id: PrimaryId, ending: Ending, memory: M, now: Instant) {
@@ -302,17 +331,19 @@ impl<M: Default> Engine<M> {
         let (address, controller) = (self.address(id), self.primaries[id].controller);
         self.controllers[controller].running -= 1;
 
-        if self.present(id).is_none() {
-            self.forget(id);
-            if let Some(successor) = self.cache.get(&address).cloned() {
-                self.admit(controller, &successor, Cause::Change(address));
+        match (self.primaries[id].departed.is_some(), run.farewell) {
+            (true, false) => {
+                self.primaries[id].memory = memory;
+                return self.call_farewell(id);
             }
-            return;
+            (true, true) if !ending.complete => {}
+            (false, false) if self.present(id).is_some() => {}
+            _ => return self.replace(id),
         }
 
-        let Controller { terms, queue, pace, .. } = &mut self.controllers[controller];
+        let Controller { terms, queue, pace, filters, .. } = &mut self.controllers[controller];
         queue.note_time(now);
-        let (interests, outdated) = run.conclude(self.audience.remove(id), ending.complete, &self.cache);
+        let (interests, outdated) = run.conclude(self.audience.remove(id), ending.complete, &self.cache, filters);
         self.audience.insert(id, interests.without(&address, &terms.lens));
 
         let primary = &mut self.primaries[id];
@@ -320,13 +351,14 @@ impl<M: Default> Engine<M> {
         let timer = match ending.next {
             Next::Never => None,
             Next::After(delay) => Some((Cause::Schedule, delay)),
+            Next::RetryAfter(delay) => Some((Cause::Retry, delay)),
             Next::Retry { at_least } => Some((
                 Cause::Retry,
                 terms.backoff.delay(primary.retries.saturating_add(1), &mut self.rng).max(at_least),
             )),
         };
         match ending.next {
-            Next::Retry { .. } => pace.retries += 1,
+            Next::Retry { .. } | Next::RetryAfter(_) => pace.retries += 1,
             _ => primary.retries = 0,
         }
         match (outdated, timer) {

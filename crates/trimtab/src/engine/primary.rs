@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use super::ControllerId;
 use crate::{
     cache::{Cache, Change},
-    interest::{Interests, Reading, SetLens},
+    interest::{Filters, Interests, Reading, SetLens},
     kind::Address,
     object::{Key, Object},
     queue::Bucket,
@@ -19,13 +19,24 @@ pub(super) struct Primary<M> {
     pub(super) retries: u32,
     pub(super) bucket: Bucket,
     pub(super) memory: M,
+    /// Its last known state, from when it left the view until its controller has heard of that.
+    pub(super) departed: Option<Arc<Object>>,
     pub(super) run: Option<Box<Run>>,
 }
 
 impl<M: Default> Primary<M> {
     pub(super) fn new(controller: ControllerId, object: &Object) -> Self {
         let (key, uid) = (object.key.clone(), object.uid.clone());
-        Self { controller, key, uid, retries: 0, bucket: Bucket::default(), memory: M::default(), run: None }
+        Self {
+            controller,
+            key,
+            uid,
+            retries: 0,
+            bucket: Bucket::default(),
+            memory: M::default(),
+            departed: None,
+            run: None,
+        }
     }
 }
 
@@ -34,6 +45,8 @@ impl<M: Default> Primary<M> {
 pub(super) struct Run {
     pub(super) reading: Reading,
     pub(super) waited: Duration,
+    /// Whether it is for a departed primary, and no other departure has come since.
+    pub(super) farewell: bool,
     /// Changes under the interests of earlier passes. They matter only if this pass ends before it gets there.
     disturbances: BTreeMap<Address, Disturbance>,
 }
@@ -57,8 +70,14 @@ impl Run {
     }
 
     /// The primary's interests from now on, and the change that calls for another pass at once, if there is one.
-    pub(super) fn conclude(self, earlier: Interests, complete: bool, cache: &Cache) -> (Interests, Option<Address>) {
-        let outdated = self.reading.outdated_by(cache);
+    pub(super) fn conclude(
+        self,
+        earlier: Interests,
+        complete: bool,
+        cache: &Cache,
+        filters: &Filters,
+    ) -> (Interests, Option<Address>) {
+        let outdated = self.reading.outdated_by(cache, filters);
         if complete {
             return (self.reading.into_interests(), outdated);
         }

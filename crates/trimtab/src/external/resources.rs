@@ -72,9 +72,14 @@ impl<'a, E: External> Resources<'a, E> {
 
     async fn converge(&self, name: &str, spec: &E::Spec) -> Result<E::State> {
         let (pass, kind, identity) = (self.pass, self.service.kind(), self.identity(name));
-        if pass.plan.finalizer.is_none() {
+        let Some(finalizer) = &pass.plan.finalizer else {
             let message = format!("the controller {} needs a `.finalizer(…)` to remove each {kind}", pass.plan.name);
             return Err(Error::terminal(message).reason("Undeclared"));
+        };
+        // Whatever its condition says, a resource must not outlive the primary.
+        if finalizer.needed_by.is_some() && !pass.primary().metadata().finalizers.contains(&finalizer.name) {
+            pass.add_finalizer(&finalizer.name).await?;
+            pass.check_primary()?;
         }
         pass.with_book(|book| book.keep(kind, name))?;
         pass.run_again_within(self.service.poll_interval());

@@ -28,9 +28,15 @@ pub(crate) enum Lens {
     Fields(Arc<str>),
     /// A value computed by the user.
     Projection(Differs),
+    /// What another lens sees, of the changes that a user's filter lets through.
+    Filtered(Arc<(Self, Differs)>),
 }
 
 impl Lens {
+    pub(crate) fn filtered(self, counts: Differs) -> Self {
+        Self::Filtered(Arc::new((self, counts)))
+    }
+
     pub(crate) fn differs(&self, old: Option<&View<'_>>, new: Option<&View<'_>>) -> bool {
         let (Some(old), Some(new)) = (old, new) else { return old.is_some() != new.is_some() };
         if old.uid != new.uid || old.is_deleting() != new.is_deleting() {
@@ -45,6 +51,10 @@ impl Lens {
             Self::Health => !old.reads_as(new) && health::of(old) != health::of(new),
             Self::Fields(manager) => Self::Ownership.differs(Some(old), Some(new)) || fields::differ(manager, old, new),
             Self::Projection(differs) => !old.reads_as(new) && differs(old, new),
+            Self::Filtered(filtered) => {
+                let ((lens, counts), sees) = (&**filtered, |lens: &Self| lens.differs(Some(old), Some(new)));
+                sees(lens) && (sees(&Self::Ownership) || counts(old, new))
+            }
         }
     }
 
@@ -54,11 +64,12 @@ impl Lens {
         old.map(Arc::as_ptr) != new.map(Arc::as_ptr) && self.differs(old_view.as_ref(), new_view.as_ref())
     }
 
-    /// Whether both are known to see the same. Two projections never are.
+    /// Whether both are known to see the same. A filter is looked through, since a kind has the same in every pass.
     pub(crate) fn is(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Fields(a), Self::Fields(b)) => a == b,
-            (Self::Projection(_), _) => false,
+            (Self::Projection(a), Self::Projection(b)) => Arc::ptr_eq(a, b),
+            (Self::Filtered(filtered), other) | (other, Self::Filtered(filtered)) => filtered.0.is(other),
             _ => std::mem::discriminant(self) == std::mem::discriminant(other),
         }
     }

@@ -4,6 +4,7 @@
 //! pass follows, or it is the view. So a primary at rest needs no snapshot or digest, only its lenses: a change wakes
 //! it if one of them tells the old object from the new.
 
+mod filter;
 mod lens;
 mod reading;
 
@@ -12,7 +13,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use foldhash::HashMap;
 
 pub(crate) use self::{
-    lens::{Depth, Lens, SetLens},
+    filter::Filters,
+    lens::{Depth, Differs, Lens, SetLens},
     reading::{Reading, Step},
 };
 use crate::{
@@ -46,9 +48,21 @@ impl Interests {
         })
     }
 
-    pub(crate) fn see(&self, change: &Change, old: Option<&View<'_>>, new: Option<&View<'_>>) -> bool {
+    pub(crate) fn see(
+        &self,
+        change: &Change,
+        old: Option<&View<'_>>,
+        new: Option<&View<'_>>,
+        filters: &Filters,
+    ) -> bool {
+        let ignored = |set: &SetLens| {
+            let holds = |side: Option<&View<'_>>, terms| side.is_some_and(|object| set.query.matches(object, terms));
+            filters.ignore(change.address.kind, old, new)
+                && holds(old, &change.old_terms)
+                && holds(new, &change.new_terms)
+        };
         self.lenses(&change.address).iter().any(|lens| lens.differs(old, new))
-            || self.sets_seeing(change).next().is_some()
+            || self.sets_seeing(change).any(|set| !ignored(set))
     }
 
     /// What follows a pass that ended early: its own interests, and those of earlier passes that it did not reach.

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Depth, Interests, Lens, SetLens};
+use super::{Depth, Filters, Interests, Lens, SetLens};
 use crate::{
     cache::{Cache, Members},
     kind::{Address, KindId},
-    object::Object,
+    object::{Key, Object, View},
 };
 
 /// One look at one object, or at its absence.
@@ -45,7 +45,7 @@ impl Reading {
 
     pub(crate) fn look_at_set(&mut self, lens: SetLens, members: Members) {
         let repeats =
-            |(known, seen): &(SetLens, Members)| *known == lens && first_difference(known, seen, &members).is_none();
+            |(known, seen): &(SetLens, Members)| *known == lens && differences(known, seen, &members).next().is_none();
         if !self.sets.iter().any(repeats) {
             self.sets.push((lens, members));
         }
@@ -88,7 +88,7 @@ impl Reading {
     }
 
     /// The wake rule: something that the cache's present view shows differently from how the pass saw it.
-    pub(crate) fn outdated_by(&self, cache: &Cache) -> Option<Address> {
+    pub(crate) fn outdated_by(&self, cache: &Cache, filters: &Filters) -> Option<Address> {
         let in_objects = || {
             let outdated = |(address, looks): &(&Address, &Vec<Look>)| {
                 let (kind, present) = (cache.kind(address.kind), cache.get(address));
@@ -96,9 +96,15 @@ impl Reading {
             };
             self.objects.iter().find(outdated).map(|(address, _)| address.clone())
         };
-        let in_sets =
-            || self.sets.iter().find_map(|(lens, seen)| first_difference(lens, seen, &cache.members(&lens.query)));
-        self.overtaken.clone().or_else(in_objects).or_else(in_sets)
+        let in_set = |(lens, seen): &(SetLens, Members)| {
+            let (kind, present) = (lens.query.kind, cache.members(&lens.query));
+            let counts = |key: &&Key| {
+                let [old, new] = [seen, &present].map(|side| side.get(*key).map(|it| View::new(cache.kind(kind), it)));
+                !filters.ignore(kind, old.as_ref(), new.as_ref())
+            };
+            differences(lens, seen, &present).find(counts).map(|key| Address { kind, key: key.clone() })
+        };
+        self.overtaken.clone().or_else(in_objects).or_else(|| self.sets.iter().find_map(in_set))
     }
 
     /// Whether the pass has looked at this object or written it.
@@ -136,7 +142,6 @@ fn in_view(object: Option<&Arc<Object>>) -> Option<&Arc<Object>> {
     object.filter(|object| !object.is_outside())
 }
 
-fn first_difference(lens: &SetLens, old: &Members, new: &Members) -> Option<Address> {
-    let key = old.keys().chain(new.keys()).find(|key| lens.differs(old.get(key), new.get(key)))?;
-    Some(Address { kind: lens.query.kind, key: key.clone() })
+fn differences<'a>(lens: &'a SetLens, old: &'a Members, new: &'a Members) -> impl Iterator<Item = &'a Key> {
+    old.keys().chain(new.keys()).filter(|key| lens.differs(old.get(key), new.get(key)))
 }

@@ -65,7 +65,7 @@ impl Operator {
             settings.push((
                 blueprint.lens.clone(),
                 self.settings.workers.unwrap_or(blueprint.workers),
-                blueprint.backoff,
+                blueprint.backoff(),
             ));
             plans.push(Arc::new(Plan::new(blueprint, shape, &namespaces, &mut cache, &metrics)));
         }
@@ -82,6 +82,10 @@ impl Operator {
         let signals = Signals::add_to(&mut cache);
         let mut engine = Engine::new(cache, terms, fastrand::Rng::new());
         rates.into_iter().enumerate().for_each(|(controller, rate)| engine.limit_rate(controller, rate));
+        for (controller, plan) in plans.iter().enumerate() {
+            plan.kinds.iter().for_each(|declared| engine.filter(controller, declared.id, &declared.filters));
+            engine.hear_departures(controller, plan.controls.on_deleted.is_some());
+        }
         let api = |client, requests| Api::new(client, self.settings.max_in_flight, requests);
         let remote = |(name, client): (Arc<str>, _)| (name.clone(), api(client, metrics.requests.to(&name)));
         let remotes = self.clusters.connect().await?.into_iter().map(remote).collect();
@@ -154,6 +158,9 @@ impl Operator {
                 return invalid(format!(
                     "the rate limit of {name} needs a burst of at least 1 that refills within a year"
                 ));
+            }
+            if controller.controls.max_interval == Some(Duration::ZERO) {
+                return invalid(format!("the maximum interval of {name} must be more than zero"));
             }
             let insists = |peer: &&Blueprint| peer.keeps_ready == Some(true);
             if insists(&controller) && peers(controller, &self.controllers).filter(insists).count() > 1 {

@@ -18,10 +18,13 @@ impl Assembly {
     /// Works in each of this replica's terms, until `stop`.
     pub(super) async fn dispatch(&self, stop: &CancellationToken) {
         let Some(elector) = &self.elector else { return self.work(&Fence::ALWAYS_OPEN, stop).await };
+        self.shared.engine().stand_by(true);
         while let Some(fence) = stop.run_until_cancelled(elector.term()).await {
             // The last leader's writes may not have come down the watches yet.
             self.shared.catch_up();
+            self.shared.engine().stand_by(false);
             if fence.guard(self.work(&fence, stop)).await.is_none() {
+                self.shared.engine().stand_by(true);
                 tracing::warn!("lost the {elector}: passes are cancelled, and this replica stands by");
             }
         }

@@ -8,24 +8,45 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::{Pass, Verb, Write};
-use crate::{Result, format, interest::Lens, kind::Address, object::Object};
+use crate::{
+    Result,
+    controller::Plan,
+    format,
+    interest::Lens,
+    kind::Address,
+    object::{Object, View},
+};
 
 impl Pass {
     /// The write that gives the primary its controller's finalizer, if it lacks that. One that cannot be decoded gets
     /// none: nothing has been made for it, and no cleanup could ever let it go.
     pub(super) fn finalizer_to_add(&self, primary: &Arc<Object>) -> Result<Option<Write>> {
         let Some(finalizer) = &self.plan.finalizer else { return Ok(None) };
-        if self.plan.generation_only {
-            // A replace of the primary can strip the finalizer and leave the generation alone.
-            let name = finalizer.name.clone();
-            let holds = move |primary: &Object| primary.metadata().finalizers.contains(&name);
-            self.look(
-                &self.address,
-                Lens::Projection(Arc::new(move |old, new| holds(old) != holds(new))),
-                Some(primary),
-            );
+        if self.plan.narrowed {
+            // No filter may swallow a change after which the finalizer is missing.
+            let plan = self.plan.clone();
+            let lens = Lens::Projection(Arc::new(move |old, new| lacks(&plan, old) != lacks(&plan, new)));
+            self.look(&self.address, lens, Some(primary));
         }
-        adding(&finalizer.name, primary).map(|write| (finalizer.check_decodable)(self).map(|()| write)).transpose()
+        if !lacks(&self.plan, &View::new(&self.plan.primary.kind, primary)) {
+            return Ok(None);
+        }
+        (finalizer.check_decodable)(self).map(|()| adding(&finalizer.name, primary))
+    }
+
+    /// Stores the finalizer if the pass's own writes have left the primary lacking it, since those wake nobody.
+    pub(super) async fn hold_as_written(&self) -> Result<()> {
+        let Some(finalizer) = &self.plan.finalizer else { return Ok(()) };
+        let present = self.shared.engine().present(self.id).cloned();
+        if present.is_none_or(|present| present.version == self.primary().version) {
+            return Ok(());
+        }
+        match self.shared.current(&self.address).await? {
+            Some(present) if lacks(&self.plan, &View::new(&self.plan.primary.kind, &present)) => {
+                self.add_finalizer(&finalizer.name).await
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) async fn remove_finalizer(&self, name: &str) -> Result<()> {
@@ -41,9 +62,16 @@ impl Pass {
         self.check_primary()
     }
 
-    pub(super) async fn add_finalizer(&self, name: &str) -> Result<()> {
+    pub(crate) async fn add_finalizer(&self, name: &str) -> Result<()> {
         self.update_primary(|primary| self.with_record(primary, adding(name, primary))).await
     }
+}
+
+/// Whether `primary` should have the controller's finalizer and does not.
+fn lacks(plan: &Plan, primary: &View<'_>) -> bool {
+    plan.finalizer.as_ref().is_some_and(|finalizer| {
+        adding(&finalizer.name, primary).is_some() && finalizer.needed_by.as_ref().is_none_or(|needs| needs(primary))
+    })
 }
 
 /// Nothing once the primary is being deleted, when the server would refuse.

@@ -46,6 +46,7 @@ impl Pass {
         // The engine's lock also keeps two passes from adding the same kind.
         let (declared, at) = self.plan.add(declaration, self.shared.engine().cache_mut()).map_err(invalid)?;
         if let Some(at) = at {
+            self.shared.engine().filter(self.controller, declared.id, &declared.filters);
             let held = Held { at, declared: true, _watch: self.shared.hold(declared.id) };
             let kinds = &mut self.state.lock().memory.kinds;
             kinds.retain(|held| held.at != at);

@@ -30,10 +30,13 @@ impl Pass {
         let waited = self.shared.engine().waited(self.id);
         let _stopwatch = self.plan.metrics.time_pass(waited);
         async {
-            let mut verdict = self.contained(self.work()).await.unwrap_or_else(Verdict::Stopped);
+            let work = async { if self.farewell { self.bid_farewell().await } else { self.work().await } };
+            let mut verdict = self.contained(work).await.unwrap_or_else(Verdict::Stopped);
             if let Some(unready) = verdict.unready_mut() {
                 self.redact(&mut unready.message);
             }
+            self.enforce_deadline(&mut verdict);
+            self.consult_hook(&mut verdict);
             if !self.state.lock().superseded
                 && let Err(error) = self.publish(&verdict).await
             {
@@ -41,8 +44,10 @@ impl Pass {
                     Verdict::Stopped(first) if first.meaning == Meaning::Retry => Verdict::Stopped(first),
                     _ => Verdict::Stopped(error),
                 };
+                self.consult_hook(&mut verdict);
             }
             self.conclude(&verdict);
+            self.reschedule(&verdict);
         }
         .instrument(span)
         .await;
@@ -92,14 +97,19 @@ impl Pass {
     async fn take_up(&self) -> Result<Option<Arc<Object>>> {
         self.shared.sure_of(&self.address).await?;
         let Some(seen) = self.shared.engine().look_afresh(self.id) else { return Ok(None) };
-        match self.shared.whole(&self.address, seen.clone()).await? {
-            Some(primary) if primary.uid == seen.uid && self.serves(&primary).await? => Ok(Some(primary)),
-            _ => Ok(None),
-        }
+        let primary = match self.shared.whole(&self.address, seen.clone()).await? {
+            Some(primary) if primary.uid == seen.uid => primary,
+            _ => return Ok(None),
+        };
+        let served = self.serves(&primary).await?;
+        self.state.lock().memory.served = served;
+        Ok(served.then_some(primary))
     }
 
     async fn reconcile(self: &Arc<Self>) -> Result<Verdict> {
-        let done = self.call(&self.plan.reconcile).await?;
+        let done = self.call(&self.plan.reconcile).await;
+        let held = self.hold_as_written().await;
+        let done = done.and_then(|done| held.map(|()| done))?;
         self.check_primary()?;
         let spared = self.prune().await?;
         if !spared.is_empty() {
@@ -135,7 +145,7 @@ impl Pass {
     }
 
     /// Calls the user's code. An error that it swallowed counts all the same.
-    async fn call<T>(self: &Arc<Self>, code: &Erased<T>) -> Result<T> {
+    pub(super) async fn call<T>(self: &Arc<Self>, code: &Erased<T>) -> Result<T> {
         let result = code(self.clone()).await;
         let mut state = self.state.lock();
         let dropped = || Error::retry("an apply was cancelled before its end").reason("Incomplete");

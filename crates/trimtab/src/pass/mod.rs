@@ -1,11 +1,14 @@
 //! One run of a reconciler for one primary, with its types erased.
 
+mod deadline;
+mod farewell;
 mod finalizer;
 mod kinds;
 mod lifecycle;
 mod outcome;
 mod pause;
 mod redact;
+mod retry;
 mod share;
 mod status;
 mod write;
@@ -20,19 +23,23 @@ use std::{
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-pub use self::outcome::{Cleanup, Done};
-use self::{kinds::Held, status::Draft};
 pub(crate) use self::{
+    deadline::Deadline,
     outcome::Verdict,
     status::StatusShape,
     write::{Verb, Write},
+};
+use self::{deadline::Waiting, kinds::Held, status::Draft};
+pub use self::{
+    outcome::{Cleanup, Done},
+    retry::Retry,
 };
 use crate::{
     Error, Result,
     apply::{Memo, Owner},
     controller::Plan,
     elector::Fence,
-    engine::{Ending, Next, Start},
+    engine::{ControllerId, Ending, Next, Start},
     external::Ledger,
     interest::{Lens, PrimaryId},
     kind::Address,
@@ -55,6 +62,9 @@ pub(crate) struct Memory {
     /// The record of external resources as it was last stored.
     pub(crate) external: Option<Box<str>>,
     kinds: Vec<Held>,
+    waiting: Option<Box<Waiting>>,
+    /// Whether the operator's selectors took the primary in.
+    served: bool,
     /// Why the last pass did not end ready.
     pub(crate) unready: Option<Box<Error>>,
 }
@@ -69,7 +79,10 @@ pub(crate) struct Pass {
     pub(crate) fence: Fence,
     /// On the keys of sources that it has used.
     pub(crate) holds: Mutex<Vec<Hold>>,
+    controller: ControllerId,
     cause: Cause,
+    /// Whether the primary had left the view before this pass began.
+    farewell: bool,
     state: Mutex<State>,
     pub(crate) ledger: Ledger,
 }
@@ -92,12 +105,14 @@ struct State {
     superseded: bool,
     /// Whether it depends on an object that its kind's selector hides, of which no event will tell.
     looked_outside: bool,
+    /// What the error hook answered.
+    retry: Option<Retry>,
     ending: Ending,
 }
 
 impl Pass {
     pub(crate) fn new(shared: Arc<Shared>, plan: Arc<Plan>, start: Start<Memory>, fence: Fence) -> Self {
-        let Start { id, object, cause, attempt, memory, .. } = start;
+        let Start { id, object, cause, attempt, memory, farewell, controller } = start;
         let address = Address { kind: plan.primary.id, key: object.key.clone() };
         let state = State {
             status: Draft::new(object.clone()),
@@ -110,6 +125,7 @@ impl Pass {
             unready: None,
             superseded: false,
             looked_outside: false,
+            retry: None,
             // What holds if the pass is cancelled before it can say.
             ending: Ending { complete: false, next: Next::Retry { at_least: Duration::ZERO } },
         };
@@ -122,6 +138,8 @@ impl Pass {
             fence,
             holds: Mutex::default(),
             cause,
+            farewell,
+            controller,
             state: Mutex::new(state),
             ledger: Ledger::default(),
         }
@@ -224,7 +242,9 @@ impl Pass {
 
     fn supersede(&self) -> Error {
         self.state.lock().superseded = true;
-        Error::wait(format_args!("{} {} has been deleted", self.plan.primary.kind, self.address.key)).reason("Deleted")
+        let message = format!("{} {} has been deleted", self.plan.primary.kind, self.address.key);
+        // In a farewell there is nothing to wait for.
+        if self.farewell { Error::terminal(message) } else { Error::wait(message) }.reason("Deleted")
     }
 
     pub(crate) fn attempts(&self) -> Range<u32> {

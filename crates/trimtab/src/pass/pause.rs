@@ -7,14 +7,14 @@ use serde_json::Value;
 use super::Pass;
 use crate::{Result, format, interest::Lens, json::items, object::Object};
 
-fn is_paused(primary: &Object) -> bool {
+pub(super) fn is_paused(primary: &Object) -> bool {
     primary.metadata().annotations.get(format::PAUSED).is_some_and(|value| value == "true")
 }
 
 impl Pass {
     /// Whether the primary is paused, which its status will show. `Ready` stays as the last real pass left it.
     pub(super) fn heed_pause(&self, primary: &Arc<Object>) -> Result<bool> {
-        if self.plan.generation_only {
+        if self.plan.narrowed {
             let pause = Lens::Projection(Arc::new(|old, new| is_paused(old) != is_paused(new)));
             self.look(&self.address, pause, Some(primary));
         }

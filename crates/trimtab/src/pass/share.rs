@@ -30,6 +30,16 @@ impl Pass {
         Ok((namespace.is_some() || self.plan.namespaces.is_none()) && (share.includes(&candidate) || left_to_us()))
     }
 
+    /// The same for one that has been deleted, perhaps with its namespace, whose labels are then unknown.
+    pub(super) async fn served(&self, last: &Object) -> Result<bool> {
+        if self.plan.share.is_everything() || self.with_memory(|memory| memory.served) {
+            return Ok(true);
+        }
+        let namespace = self.namespace_labels().await?;
+        let candidate = Candidate { kind: &self.plan.primary.kind, object: last, namespace: namespace.as_ref() };
+        Ok((namespace.is_some() || self.plan.namespaces.is_none()) && self.plan.share.includes(&candidate))
+    }
+
     /// Adds our record to the write that stores a finalizer. Without such a write, a primary that has a finalizer of
     /// this controller already, perhaps from another operator, gets one for the record alone.
     pub(super) fn with_record(&self, primary: &Object, finalizer: Option<Write>) -> Option<Write> {

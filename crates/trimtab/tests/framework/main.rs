@@ -4,6 +4,7 @@
 
 mod basics;
 mod consistency;
+mod controls;
 mod dependents;
 mod operations;
 mod scopes;

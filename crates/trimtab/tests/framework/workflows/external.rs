@@ -211,3 +211,17 @@ async fn in_a_workflow_resources_feed_later_steps_and_go_after_them() {
     rig.until_gone::<Widget>("a").await;
     assert_eq!(cloud.disks(), "");
 }
+
+#[tokio::test]
+async fn a_resource_brings_the_finalizer_even_where_its_condition_says_no() {
+    let (rig, cloud) = (Rig::new().await, Cloud::new(HOUR, HOUR));
+    let service = cloud.clone();
+    let cleanup = async move |_: &Widget, cx: &Context<Widget>| cx.external(&service).remove_all().await;
+    rig.create(widget("one", &["x"])).await;
+    let operator = rig.run(cloud.controller().finalizer_if("test.rs/disks", |_| false, cleanup)).await;
+    assert_ne!(cloud.disks(), "");
+
+    rig.delete::<Widget>("a").await;
+    operator.settled().await;
+    assert_eq!((rig.get::<Widget>("a").await.is_none(), cloud.disks()), (true, String::new()));
+}

@@ -93,3 +93,10 @@ async fn every_series_and_label_in_the_dashboard_and_the_alerts_exists() {
         }
     }
 }
+
+#[tokio::test]
+async fn the_number_of_workers_can_be_set_from_outside() {
+    let rig = Rig::new().await;
+    let replica = Replica::start(&rig, &["--max-concurrent-reconciles=3"]).await;
+    assert_eq!(replica.process.metric("controller_runtime_max_concurrent_reconciles{").await, 3.0);
+}
