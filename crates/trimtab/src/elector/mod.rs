@@ -92,7 +92,7 @@ impl Elector {
             grant = self.publish(grant, &candidate);
             let action = candidate.next(Instant::now());
             // A write is seen through, because its outcome decides whether there is a Lease to release.
-            let writes = resigned || (action == Action::Claim && shared.engine().can_work());
+            let writes = resigned || (action == Action::Claim && is_fit(&candidate, shared));
             let result = tokio::select! {
                 biased;
                 () = self.resigned.cancelled(), if !writes => continue,
@@ -126,8 +126,7 @@ impl Elector {
                 }
             }
             Action::Claim => {
-                // A replica that cannot see would only keep the Lease from one that can.
-                shared.until(|| shared.engine().can_work().then_some(())).await;
+                shared.until(|| is_fit(candidate, shared).then_some(())).await;
                 let (holder, duration) = (&candidate.identity, self.timing.lease_duration);
                 let (spec, sent) = (lease::claim(candidate.seen(), holder, duration, Timestamp::now()), Instant::now());
                 candidate.begin_claim();
@@ -193,6 +192,13 @@ impl Elector {
             tracing::warn!(lease = %self.key, "{problem}");
         }
     }
+}
+
+/// A replica that cannot see would only keep the Lease from one that can. But each term begins with a list, and a leader
+/// that did not renew during a long one would lose the Lease, regain it and list again, without end.
+fn is_fit(candidate: &Candidate, shared: &Shared) -> bool {
+    let engine = shared.engine();
+    engine.can_work() || (candidate.deadline(Instant::now()).is_some() && engine.awaits_a_list())
 }
 
 impl fmt::Display for Elector {

@@ -30,6 +30,11 @@ impl<M> Engine<M> {
         })
     }
 
+    /// Whether a list is under way and has met no lasting failure.
+    pub(crate) fn awaits_a_list(&self) -> bool {
+        self.cache.kinds().any(|(kind, _)| self.cache.sights(kind).any(|(_, sight)| *sight == Sight::Awaited))
+    }
+
     /// Puts back in line those who may have been waiting for `watch`, or for any.
     pub(super) fn unpark(&mut self, watch: Option<WatchId>) {
         let namespace = watch.and_then(|watch| self.cache.namespace_of(watch));

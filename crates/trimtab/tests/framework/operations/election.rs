@@ -97,6 +97,26 @@ async fn a_new_leader_whose_watches_lag_catches_up_before_its_first_pass() {
 }
 
 #[tokio::test]
+async fn a_new_leader_keeps_the_lease_while_its_list_is_slow_but_not_once_that_is_refused() {
+    let rig = Rig::new().await;
+    let (leader, standby) = pair(&rig, brief()).await;
+    let list = standby.proxy.hold_request(Match::verb(Verb::List).resource("widgets").query_contains("limit=500"));
+    leader.running.stop().await;
+    in_time(list.arrived()).await;
+    // That many take longer than the renew deadline.
+    standby.proxy.clear_log();
+    in_time(standby.proxy.wait_for(Match::writes().resource("leases"), 25)).await;
+    assert!(standby.running.monitor.is_leader());
+
+    let forbidden = standby.proxy.inject(Match::any().resource("widgets"), Fault::status(403));
+    list.reset();
+    standby.until_leading(false).await;
+    drop(forbidden);
+    set(&rig, "two").await;
+    until_reconciled(&rig, "a").await;
+}
+
+#[tokio::test]
 async fn a_leader_cut_off_from_the_lease_stops_even_its_clients_retries_and_then_stands_by() {
     let rig = Rig::new().await;
     let (old, new) = pair(&rig, brief()).await;
