@@ -50,6 +50,12 @@ pub(crate) fn of(object: &View<'_>) -> Health {
     }
 }
 
+/// Whether a Deployment has a new spec or a new verdict, leaving aside that its controller has yet to observe it.
+pub(crate) fn rollout_differs(old: &View<'_>, new: &View<'_>) -> bool {
+    let (old_spec, new_spec) = (&old.json()["spec"], &new.json()["spec"]);
+    old_spec != new_spec || Status(old.status()).of_deployment(old_spec) != Status(new.status()).of_deployment(new_spec)
+}
+
 fn ready_if(ready: bool) -> Health {
     if ready { Health::Ready } else { Health::Progressing }
 }

@@ -81,11 +81,10 @@ impl Pass {
         }
         let lens = if child.origin == Origin::Once { Lens::Ownership } else { self.fields_lens() };
         self.look(&child.address, lens, Some(&live));
-        if self.plan.status.keeps_ready() {
-            self.look(&child.address, Lens::Health, Some(&live));
-            if let Err(unready) = readiness(child.kind, &live) {
-                self.note_unready(unready);
-            }
+        if self.plan.status.keeps_ready()
+            && let Err(unready) = self.look_at_health(&child.address, child.kind, &live)
+        {
+            self.note_unready(unready);
         }
         Ok(live)
     }
@@ -226,6 +225,13 @@ impl Pass {
                 Err(error)
             }
         }
+    }
+
+    /// The [`readiness`] of an object, on which the primary depends from now on.
+    pub(crate) fn look_at_health(&self, address: &Address, kind: &Kind, object: &Arc<Object>) -> Result<()> {
+        let verdict = readiness(kind, object);
+        self.look(address, Lens::health(kind, verdict.is_ok()), Some(object));
+        verdict
     }
 
     fn fields_lens(&self) -> Lens {

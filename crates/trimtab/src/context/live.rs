@@ -6,7 +6,6 @@ use serde_json::Value;
 
 use crate::{
     KubeObject, Result,
-    apply::readiness,
     error::contain,
     format,
     interest::Lens,
@@ -60,15 +59,13 @@ impl<'cx, T: KubeObject> Live<'cx, T> {
 
     /// Ends the pass as waiting unless the object [is ready](Self::is_ready). Nothing fails, and nothing is pruned.
     pub fn ready(&self) -> Result<()> {
-        self.look(Lens::Health);
-        self.pass.needed(readiness(self.kind, &self.object))
+        self.pass.needed(self.pass.look_at_health(&self.address, self.kind, &self.object))
     }
 
     /// Whether the object has become what its present spec asks for: a workload rolled out, a Job complete, a claim
     /// bound, anything else with `Ready` true. The primary runs again when the answer changes.
     pub fn is_ready(&self) -> bool {
-        self.look(Lens::Health);
-        readiness(self.kind, &self.object).is_ok()
+        self.pass.look_at_health(&self.address, self.kind, &self.object).is_ok()
     }
 
     /// A digest of everything but metadata and status. As an annotation on a Pod template, it rolls the Pods when

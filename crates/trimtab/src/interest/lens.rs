@@ -24,6 +24,8 @@ pub(crate) enum Lens {
     Ownership,
     /// Its health verdict.
     Health,
+    /// The same for a Deployment that was seen ready, and stays so through an annotation that raises its generation.
+    Rollout,
     /// Whose it is, and the fields that this manager applied, with their values.
     Fields(Arc<str>),
     /// A value computed by the user.
@@ -35,6 +37,11 @@ pub(crate) enum Lens {
 impl Lens {
     pub(crate) fn filtered(self, counts: Differs) -> Self {
         Self::Filtered(Arc::new((self, counts)))
+    }
+
+    /// For a pass that has asked whether an object is ready, and was given this answer.
+    pub(crate) fn health(kind: &Kind, is_ready: bool) -> Self {
+        if is_ready && kind.name() == ("apps", "Deployment") { Self::Rollout } else { Self::Health }
     }
 
     pub(crate) fn differs(&self, old: Option<&View<'_>>, new: Option<&View<'_>>) -> bool {
@@ -49,6 +56,7 @@ impl Lens {
             Self::Ownership => old.controlled_by != new.controlled_by || old.claim != new.claim,
             _ if old.is_head() || new.is_head() => !old.reads_as(new),
             Self::Health => !old.reads_as(new) && health::of(old) != health::of(new),
+            Self::Rollout => !old.reads_as(new) && health::rollout_differs(old, new),
             Self::Fields(manager) => Self::Ownership.differs(Some(old), Some(new)) || fields::differ(manager, old, new),
             Self::Projection(differs) => !old.reads_as(new) && differs(old, new),
             Self::Filtered(filtered) => {

@@ -124,6 +124,32 @@ async fn a_new_page_costs_one_pass_and_five_writes_and_what_it_does_not_read_cos
 }
 
 #[tokio::test]
+async fn an_annotation_on_a_ready_deployment_costs_nothing_but_a_new_spec_or_a_lost_pod_counts() {
+    let mut meter = Meter::start().await;
+    meter.rig.apply("home", json!({"html": "hello"})).await;
+    meter.rig.until_reason("home", "Progressing").await;
+    let counts = json!({"replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1});
+    meter.report(counts).await;
+    meter.expect(2, &[FINALIZER, CONTENT, SERVER, SERVICE, STATUS, STATUS]).await;
+    meter.report(json!({"observedGeneration": 1})).await;
+    meter.expect(1, &[STATUS]).await;
+
+    meter.annotate::<Deployment>().await;
+    meter.expect(0, &[]).await;
+    meter.report(json!({"observedGeneration": 2})).await;
+    meter.expect(0, &[]).await;
+
+    let slower = Patch::Merge(json!({"spec": {"minReadySeconds": 1}}));
+    meter.api::<Deployment>().patch("home", &PatchParams::default(), &slower).await.unwrap();
+    meter.expect(1, &[STATUS]).await;
+    meter.report(json!({"observedGeneration": 3})).await;
+    meter.expect(1, &[STATUS]).await;
+    meter.report(json!({"availableReplicas": 0})).await;
+    meter.expect(1, &[STATUS]).await;
+    meter.rig.until_reason("home", "Progressing").await;
+}
+
+#[tokio::test]
 async fn a_footer_that_appears_or_changes_later_is_followed() {
     let mut meter = Meter::start().await;
     meter.rig.apply("home", json!({"html": "hello", "footerFrom": "footer"})).await;
