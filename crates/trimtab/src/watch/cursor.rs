@@ -34,12 +34,21 @@ enum Stage {
 
 struct Trouble {
     since: Instant,
+    latest: Instant,
     cause: String,
     /// Whether it is an answer that no reconnect gives, and so needs no grace.
     definite: bool,
     /// Whether a watch was accepted and then carried nothing, not even its end.
     silent: bool,
     failures: u32,
+}
+
+impl Trouble {
+    /// Whether the failures stopped within their grace and the server has answered since. What is left is a list, as
+    /// after any 410, and that takes as long as the kind is large.
+    fn is_passing(&self, verified: Option<Instant>) -> bool {
+        !self.silent && self.latest - self.since < GRACE && verified > Some(self.latest)
+    }
 }
 
 pub(crate) struct Cursor {
@@ -137,7 +146,7 @@ impl Cursor {
             _ if silent => ("the watch has gone silent".into(), false),
             _ => (format!("failing: {error}"), false),
         };
-        self.trouble = Some(Trouble { since, cause, definite, silent, failures });
+        self.trouble = Some(Trouble { since, latest: now, cause, definite, silent, failures });
         BACKOFF.delay(failures, &mut self.rng).max(error.retry_after().unwrap_or_default().min(MAX_UNVERIFIED))
     }
 
@@ -151,8 +160,9 @@ impl Cursor {
     pub(crate) fn problem(&self, synced: bool, now: Instant) -> Option<&str> {
         let holding = matches!(self.stage, Stage::Watching { since } if now - since >= PROBATION);
         let started = synced && self.has_watched;
+        let lasts = |trouble: &Trouble| now - trouble.since >= GRACE && !trouble.is_passing(self.verified);
         match self.trouble.as_ref().filter(|trouble| trouble.silent || !holding) {
-            Some(trouble) if trouble.definite || !started || now - trouble.since >= GRACE => Some(&trouble.cause),
+            Some(trouble) if trouble.definite || !started || lasts(trouble) => Some(&trouble.cause),
             _ if !started => Some("not synced"),
             _ if self.verified.is_none_or(|verified| now - verified > MAX_UNVERIFIED) => Some("not verified lately"),
             _ => None,
@@ -191,6 +201,19 @@ mod tests {
         let mut cursor = watching(now);
         cursor.handle_end(refused(403), now);
         assert_eq!(cursor.problem(true, now), Some("forbidden: no (403)"));
+    }
+
+    #[test]
+    fn a_long_list_after_an_expired_watch_is_no_failure_unless_the_next_watch_fails_too() {
+        let now = Instant::now();
+        let mut cursor = watching(now);
+        cursor.handle_end(refused(410), now);
+        cursor.handle_verified(now + GRACE / 2);
+        assert_eq!(cursor.problem(true, now + GRACE * 2), None);
+
+        cursor.handle_end(refused(410), now + GRACE * 2);
+        cursor.handle_verified(now + GRACE * 3);
+        assert_eq!(cursor.problem(true, now + GRACE * 3), Some("failing: no (410)"));
     }
 
     #[test]
