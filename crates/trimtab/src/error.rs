@@ -90,6 +90,12 @@ impl Error {
         Some(Self { message: lines.join("; "), delay, deadline, ..gravest.clone() })
     }
 
+    /// This failure and a later one as one, which is retried if either is, and no sooner than either asks.
+    pub(crate) fn followed_by(self, later: Self) -> Self {
+        let (meaning, delay) = (self.meaning.max(later.meaning), self.delay.max(later.delay));
+        Self { meaning, delay, message: format!("{self}; {later}"), ..self }
+    }
+
     /// Whether this is a retry, a wait or a terminal error.
     pub fn meaning(&self) -> Meaning {
         self.meaning

@@ -40,10 +40,10 @@ impl Pass {
             if !self.state.lock().superseded
                 && let Err(error) = self.publish(&verdict).await
             {
-                verdict = match verdict {
-                    Verdict::Stopped(first) if first.meaning == Meaning::Retry => Verdict::Stopped(first),
-                    _ => Verdict::Stopped(error),
-                };
+                verdict = Verdict::Stopped(match verdict {
+                    Verdict::Stopped(first) if first.meaning != Meaning::Wait => first.followed_by(error),
+                    _ => error,
+                });
                 self.consult_hook(&mut verdict);
             }
             self.conclude(&verdict);

@@ -45,6 +45,8 @@ impl Pass {
     }
 
     pub(crate) fn set_condition(&self, name: &str, holds: bool, reason: &str, message: &str) {
+        let mut message = message.to_owned();
+        self.redact(&mut message);
         let draft = &mut self.state.lock().status;
         let mut condition = json!({
             "type": name,

@@ -80,3 +80,18 @@ async fn events_that_are_refused_or_hang_hold_up_no_pass() {
     assert!(operator.sum_of("trimtab_events_dropped_total ") >= 1.0);
     assert_eq!(operator.sum_of("controller_runtime_reconcile_errors_total{"), 0.0);
 }
+
+#[tokio::test]
+async fn a_failure_whose_status_is_refused_still_shows_in_an_event_and_is_stored_later() {
+    let rig = Rig::new().await;
+    let refused = rig.proxy.inject(Match::writes().subresource("status"), Fault::status(403));
+    rig.create(Widget::with("a", "")).await;
+    let hopeless = async |_: &Widget, _: &Context<Widget>| Err::<Done, _>(Error::terminal("too large"));
+    let _operator = rig.run(Controller::new("hopeless", hopeless)).await;
+    let message = eventually(async || events(&rig).await.pop().ok_or("no Event")).await.message.unwrap();
+    assert!(message.starts_with("too large; cannot update the status of Widget"), "{message}");
+
+    drop(refused);
+    let widget = rig.until("a", |widget: &Widget| widget.reason() == Some("Invalid")).await;
+    assert_eq!(widget.ready().unwrap().message, "too large");
+}

@@ -92,7 +92,10 @@ async fn careless(widget: &Widget, cx: &Context<Widget>) -> trimtab::Result<Done
         "debug" => return Err(Error::terminal(format!("{source:?}"))),
         "json" => return Err(Error::terminal(serde_json::to_string(&source)?)),
         "panic" => panic!("{password}"),
-        "event" => cx.event(Event::normal("LoggedIn", password)),
+        "event" => {
+            cx.condition("LoggedIn", true, "Accepted", &password);
+            cx.event(Event::normal("LoggedIn", password));
+        }
         _ => _ = cx.apply(secret("refused")).await?,
     }
     Ok(Done::new())
