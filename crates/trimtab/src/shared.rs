@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use crate::{
     api::Api,
     cache::{Store, WatchId},
-    engine::Engine,
+    engine::{Engine, Start},
     events::Recorder,
     kind::{Kind, KindId},
     metrics::Metrics,
@@ -58,6 +58,14 @@ impl Shared {
     /// For those who must answer even if a user's mapper has hung with the engine locked.
     pub(crate) fn engine_within(&self, patience: Duration) -> Option<MutexGuard<'_, Engine<Memory>>> {
         self.engine.try_lock_for(patience)
+    }
+
+    /// The next pass that is due. Until it ends, its primary is as unready as the last pass left it.
+    pub(crate) fn next_pass(&self) -> Option<Start<Memory>> {
+        let mut engine = self.engine();
+        let start = engine.poll_pass(Instant::now())?;
+        engine.memory_mut(start.id).unready.clone_from(&start.memory.unready);
+        Some(start)
     }
 
     /// Lists every kind again. Nothing is read from one, and no pass that needs it starts, until that is done.

@@ -393,6 +393,11 @@ impl<M: Default> Engine<M> {
         self.primaries.iter().map(|(_, primary)| (primary.controller, &primary.key, &primary.memory))
     }
 
+    /// What [`memories`](Self::memories) shows of a running primary, whose pass has taken the real one.
+    pub(crate) fn memory_mut(&mut self, id: PrimaryId) -> &mut M {
+        &mut self.primaries[id].memory
+    }
+
     /// Whether nothing at all is remembered.
     #[cfg(test)]
     fn is_empty(&self) -> bool {

@@ -38,8 +38,7 @@ impl Assembly {
     async fn run_passes(&self, fence: &Fence, stop: &CancellationToken) {
         let (shared, mut passes) = (&self.shared, JoinSet::new());
         while !stop.is_cancelled() {
-            let next = || shared.engine().poll_pass(Instant::now());
-            while let Some(start) = next() {
+            while let Some(start) = shared.next_pass() {
                 let plan = self.plans[start.controller].clone();
                 let (pass, fence) = (Arc::new(Pass::new(shared.clone(), plan, start, fence.clone())), fence.clone());
                 // After a long stall a pass may wake before this task does, and it may write with a client of its own.

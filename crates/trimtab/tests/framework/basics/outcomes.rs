@@ -6,8 +6,9 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use serde_json::json;
 use trimtab::{Context, Controller, Done, Error};
+use trimtab_cluster::Match;
 
-use crate::support::{Notes, Rig, Widget, config_map, value_of};
+use crate::support::{Notes, Rig, Widget, config_map, in_time, value_of};
 
 const QUICKLY: Duration = Duration::from_millis(1);
 
@@ -119,4 +120,21 @@ async fn a_panic_or_a_hang_affects_only_its_own_primary() {
         operator.settled().await;
         assert_eq!(widget(name).await.reason(), Some("Reconciled"));
     }
+}
+
+#[tokio::test]
+async fn a_primary_stays_among_the_unready_while_its_next_pass_runs() {
+    let rig = Rig::new().await;
+    rig.create(Widget::with("a", "one")).await;
+    let waiting = async |widget: &Widget, _: &Context<Widget>| Err::<Done, _>(Error::wait(&widget.spec.value));
+    let operator = rig.run(Controller::new("waiting", waiting)).await;
+    let reasons = || operator.monitor.unready_primaries().iter().map(|(_, why)| why.to_string()).collect::<Vec<_>>();
+
+    let held = rig.proxy.hold_request(Match::writes().subresource("status"));
+    rig.patch::<Widget>("a", json!({"spec": {"value": "two"}})).await;
+    in_time(held.arrived()).await;
+    assert_eq!(reasons(), ["one"]);
+    held.release();
+    operator.settled().await;
+    assert_eq!(reasons(), ["two"]);
 }
