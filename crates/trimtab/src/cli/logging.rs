@@ -53,8 +53,21 @@ pub(super) fn log_panics(withhold_messages: bool) {
 }
 
 /// `given`, or `default` if that is empty. Unless it is asked for by name, the client is silent: it would repeat every
-/// connection error in words of its own.
+/// connection error in words of its own. Warnings show unless a plain level says otherwise, because any other word,
+/// such as `warning`, is taken for a module and would silence the rest.
 pub(super) fn levels(given: &str, default: &str) -> Result<EnvFilter> {
     let levels = if given.is_empty() { default } else { given };
-    EnvFilter::try_new(format!("kube_client=off,{levels}")).map_err(super::failed("the log level is not valid"))
+    EnvFilter::try_new(format!("warn,kube_client=off,{levels}")).map_err(super::failed("the log level is not valid"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_plain_level_hides_warnings() {
+        let has = |given, directive| levels(given, "info").unwrap().to_string().split(',').any(|it| it == directive);
+        assert!(has("warning", "warn") && has("trimtab::write=debug", "warn") && has("", "info"));
+        assert!(has("error", "error") && !has("error", "warn") && !has("off", "warn"));
+    }
 }

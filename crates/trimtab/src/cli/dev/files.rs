@@ -7,6 +7,7 @@ use std::{
 
 use kube::core::{DynamicObject, GroupVersionKind};
 use serde_json::Value;
+use serde_saphyr::UserMessageFormatter;
 
 use crate::{Error, Result, cli::failed, json};
 
@@ -48,7 +49,10 @@ fn files_in(path: &Path) -> std::io::Result<Vec<PathBuf>> {
 
 fn read(file: &Path, manifests: &mut Vec<Manifest>) -> Result<()> {
     for (number, document) in (1..).zip(serde_saphyr::read::<_, Value>(&mut File::open(file)?)) {
-        let document = document.map_err(|error| Error::terminal(error.without_snippet()))?;
+        let document = document.map_err(|error| match error.without_snippet() {
+            serde_saphyr::Error::IOError { cause } => Error::terminal(cause),
+            other => Error::terminal(other.render_with_formatter(&UserMessageFormatter)),
+        })?;
         flatten(file, &document, manifests).map_err(|why| Error::terminal(format_args!("document {number} {why}")))?;
     }
     Ok(())
@@ -118,5 +122,8 @@ mod tests {
             let error = objects(text).unwrap_err();
             assert!(error.contains("page.yaml: ") && error.contains(place) && !error.contains('\n'), "{error}");
         }
+        let (latin_1, repeated) = (objects(b"a: caf\xe9\n").unwrap_err(), objects("a: 1\na: 2\n").unwrap_err());
+        assert!(latin_1.contains("UTF-8"), "{latin_1}");
+        assert!(repeated.contains("line 2") && !repeated.contains("Options"), "{repeated}");
     }
 }
