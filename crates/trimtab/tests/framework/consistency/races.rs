@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
-use serde_json::json;
+use serde_json::{Value, json};
 use trimtab::{Context, Controller, Done, Operator, Patch, Result, Watch};
 use trimtab_cluster::{Held, Match, Proxy};
 
@@ -153,6 +153,25 @@ async fn two_controllers_share_one_status_and_come_to_rest() {
     types.sort();
     assert_eq!(types, ["Ready", "left", "right"]);
     assert_eq!(rig.take_writes().len(), 3, "one each, and one that met a conflict");
+}
+
+#[tokio::test]
+async fn a_primary_that_leaves_the_selector_while_in_line_runs_when_it_is_back() {
+    let (rig, passes) = (Rig::new().await, Passes::default());
+    let operator =
+        rig.spawn(Operator::new("test").selector("tier!=other").controller(passes.controller(echo).workers(1)));
+    operator.settled().await;
+
+    let held = rig.run_into(rig.proxy.hold_response(status_writes()), rig.create(Widget::with("busy", "busy"))).await;
+    rig.create(Widget::with("a", "in line")).await;
+    rig.patch::<Widget>("a", label("tier", "other")).await;
+    let left = |event: &Value| event["type"] != "ADDED" && event["object"]["metadata"]["name"] == "a";
+    rig.until_taken_in("widgets", left).await;
+    held.release();
+    assert_eq!(passes.all(&operator).await, ["busy"]);
+
+    rig.patch::<Widget>("a", label("tier", "ours")).await;
+    assert_eq!(passes.all(&operator).await, ["in line"]);
 }
 
 #[tokio::test]
