@@ -35,6 +35,8 @@ mod engine;
 mod error;
 mod events;
 pub mod external;
+#[cfg(feature = "dev")]
+mod files;
 mod format;
 mod fresh;
 mod interest;
@@ -52,6 +54,8 @@ mod scope;
 mod shared;
 mod signal;
 mod source;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod watch;
 pub mod workflow;
 

@@ -2,6 +2,8 @@
 
 mod children;
 mod page;
+#[cfg(test)]
+mod tests;
 
 use std::process::ExitCode;
 
@@ -47,12 +49,16 @@ fn footer_of(source: &ConfigMap) -> Result<String> {
     footer.ok_or_else(|| Error::wait(format!("ConfigMap {} has no footer key", source.name_any())).reason("NoFooter"))
 }
 
-fn main() -> ExitCode {
+fn operator() -> Operator {
     let pages = Controller::new("pages", publish)
         .owns::<ConfigMap>()
         .owns::<Deployment>()
         .owns::<Service>()
         .owns::<Ingress>()
         .finalizer("example.com/unpublish", unpublish);
-    Operator::new("webpage").controller(pages).main()
+    Operator::new("webpage").controller(pages)
+}
+
+fn main() -> ExitCode {
+    operator().main()
 }

@@ -74,7 +74,7 @@ impl ClusterBuilder {
         crd::install_blocking(&config, &self.crds)?;
         let controller_manager = launcher.controller_manager(&api_server, &kubeconfig)?;
         Ok(Cluster {
-            _kubelet: self.controllers.then(|| KubeletStandIn::start(config.clone())).transpose()?,
+            kubelet: self.controllers.then(|| KubeletStandIn::start(config.clone())).transpose()?,
             components: Mutex::new(Components { controller_manager, api_server, etcd }),
             launcher,
             config,
@@ -89,7 +89,7 @@ impl ClusterBuilder {
 /// runtime, so the tests of a binary can share one in a `static`.
 pub struct Cluster {
     // Fields drop in order: clients before their servers, and the directory last.
-    _kubelet: Option<KubeletStandIn>,
+    kubelet: Option<KubeletStandIn>,
     components: Mutex<Components>,
     launcher: Launcher,
     config: kube::Config,
@@ -106,6 +106,11 @@ impl Cluster {
     /// Starts from the default options: etcd and the API server alone.
     pub fn builder() -> ClusterBuilder {
         ClusterBuilder::default()
+    }
+
+    /// Whether it was started with [controllers](ClusterBuilder::controllers).
+    pub fn has_controllers(&self) -> bool {
+        self.kubelet.is_some()
     }
 
     /// The configuration of an administrator.

@@ -29,6 +29,7 @@ enum Condition {
     Name(String),
     BodyContains(String),
     QueryContains(String),
+    Status(u16),
     Not(Match),
 }
 
@@ -88,6 +89,11 @@ impl Match {
         self.and(Condition::QueryContains(text.into()))
     }
 
+    /// Only those that have been answered with this code, so it is for searching the log.
+    pub fn status(self, code: u16) -> Self {
+        self.and(Condition::Status(code))
+    }
+
     /// Only those that `others` does not select.
     pub fn except(self, others: Self) -> Self {
         self.and(Condition::Not(others))
@@ -103,6 +109,7 @@ impl Match {
             Condition::Subresource(subresource) => request.subresource == *subresource,
             Condition::Namespace(namespace) => request.namespace.as_ref() == Some(namespace),
             Condition::Name(name) => request.name.as_ref() == Some(name),
+            Condition::Status(code) => request.status == Some(*code),
             Condition::Not(others) => !others.matches(request),
             Condition::BodyContains(text) => request.body.contains(text),
             Condition::QueryContains(text) => {

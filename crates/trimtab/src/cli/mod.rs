@@ -176,7 +176,7 @@ async fn connect(mut config: kube::Config) -> Result<kube::Client> {
     }
 }
 
-fn failed<E: std::error::Error>(what: impl std::fmt::Display) -> impl FnOnce(E) -> Error {
+pub(crate) fn failed<E: std::error::Error>(what: impl std::fmt::Display) -> impl FnOnce(E) -> Error {
     move |cause| Error::terminal(format_args!("{what}: {}", Error::from(cause)))
 }
 

@@ -105,6 +105,29 @@ impl Monitor {
     }
 }
 
+#[cfg(feature = "testing")]
+impl Monitor {
+    /// Waits until no pass is running or in line, however far behind the caches are.
+    pub(crate) async fn idle(&self) {
+        let shared = &self.started().await.shared;
+        shared.until(|| shared.engine().passes_if_idle()).await;
+    }
+
+    /// Wakes the primaries that are `wanted`, by how their last pass fell short of ready. Returns how many they are.
+    pub(crate) fn run_again(&self, wanted: impl Fn(Option<crate::Meaning>) -> bool) -> usize {
+        let Some(assembly) = self.assembly() else { return 0 };
+        let mut engine = assembly.shared.engine();
+        let chosen = engine.memories().filter(|(.., memory)| wanted(memory.unready.as_ref().map(|why| why.meaning)));
+        let chosen: Vec<_> = chosen.map(|(controller, key, _)| (controller, key.clone())).collect();
+        for (controller, key) in &chosen {
+            let itself = crate::kind::Address { kind: assembly.plans[*controller].primary.id, key: key.clone() };
+            engine.wake(*controller, key, itself);
+        }
+        assembly.shared.work.notify_one();
+        chosen.len()
+    }
+}
+
 impl Assembly {
     /// Sets the metrics that are measured on demand.
     fn sample(&self) {

@@ -40,7 +40,7 @@ impl Place {
     }
 
     /// Where the objects of `kind` are that an operator with this `extent` sees.
-    fn all_of(kind: &Kind, extent: &Extent) -> Vec<Self> {
+    pub(crate) fn all_of(kind: &Kind, extent: &Extent) -> Vec<Self> {
         let extent = if kind.namespaced { kind.coverage.extent.as_ref().unwrap_or(extent) } else { &Extent::All };
         extent.watches().map(|namespace| namespace.map_or(Self::Cluster, |name| Self::Namespace(name.into()))).collect()
     }

@@ -6,6 +6,7 @@ mod basics;
 mod consistency;
 mod controls;
 mod dependents;
+mod kit;
 mod operations;
 mod scopes;
 mod sources;

@@ -1,25 +1,18 @@
 //! The `dev` subcommand: the operator on a real control plane that lives as long as the command.
 
-mod files;
 mod logging;
 
 use std::{path::PathBuf, time::Duration};
 
 use clap::Args;
-use kube::{
-    Api, ResourceExt,
-    api::{DynamicObject, Patch, PatchParams},
-    discovery::{Scope, pinned_kind},
-};
-use trimtab_cluster::{Cluster, install_crd};
+use trimtab_cluster::Cluster;
 
-use self::files::Manifest;
 use super::{
-    block_on, connect, failed,
+    block_on, connect,
     serve::{self, BindAddress},
     signals::Signals,
 };
-use crate::{Error, Meaning, Monitor, Operator, Result};
+use crate::{Error, Meaning, Monitor, Operator, Result, files};
 
 const RECHECK: Duration = Duration::from_millis(200);
 
@@ -56,9 +49,7 @@ pub(super) fn main(operator: Operator, args: DevArgs) -> Result<()> {
             operator.crds().into_iter().fold(Cluster::builder().controllers(true), |c, crd| c.crd(crd)).start()?;
         let client = connect(cluster.config()).await?;
         for manifest in &manifests {
-            let Manifest { file, kind, object } = manifest;
-            let what = format!("{}: cannot apply {} {}", file.display(), kind.kind, object.name_any());
-            apply(&client, manifest).await.map_err(|error| Error::terminal(format_args!("{what}: {error}")))?;
+            manifest.apply(&client, client.default_namespace()).await?;
         }
         println!(
             "The cluster is up. To point kubectl at it:\n\n    export KUBECONFIG={}\n",
@@ -74,26 +65,6 @@ pub(super) fn main(operator: Operator, args: DevArgs) -> Result<()> {
         };
         Signals::listen()?.govern(work).await
     })
-}
-
-async fn apply(client: &kube::Client, Manifest { kind, object, .. }: &Manifest) -> Result<()> {
-    let plainly = |error| match error {
-        kube::Error::Api(status) => Error::terminal(status.message),
-        other => other.into(),
-    };
-    if kind.kind == "CustomResourceDefinition" {
-        return Ok(install_crd(client, &object.clone().try_parse()?).await?);
-    }
-    let unknown = failed(format!("the cluster does not serve that kind in {}", kind.api_version()));
-    let (resource, capabilities) = pinned_kind(client, kind).await.map_err(unknown)?;
-    let api: Api<DynamicObject> = match (capabilities.scope, object.namespace()) {
-        (Scope::Cluster, _) => Api::all_with(client.clone(), &resource),
-        (Scope::Namespaced, Some(namespace)) => Api::namespaced_with(client.clone(), &namespace, &resource),
-        (Scope::Namespaced, None) => Api::default_namespaced_with(client.clone(), &resource),
-    };
-    // Under kubectl's own manager, a later `kubectl apply` of the same file can remove fields too.
-    let params = PatchParams::apply("kubectl").force().validation_strict();
-    api.patch(&object.name_any(), &params, &Patch::Apply(object)).await.map(drop).map_err(plainly)
 }
 
 async fn until_settled(monitor: &Monitor, limit: Duration) -> Result<()> {

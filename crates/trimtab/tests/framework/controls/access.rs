@@ -17,8 +17,9 @@ use crate::support::{CLUSTER, Notes, Rig, Running, Widget, eventually, in_time};
 
 /// A rig whose operator is a user with no rights, named after the namespace.
 async fn limited() -> Rig {
-    let rig = Rig::new().await;
-    Rig { proxy: Proxy::start(CLUSTER.config_for(&rig.namespace)).await.unwrap(), ..rig }
+    let mut rig = Rig::new().await;
+    rig.proxy = Proxy::start(CLUSTER.config_for(&rig.namespace)).await.unwrap();
+    rig
 }
 
 fn role(name: &str) -> Value {

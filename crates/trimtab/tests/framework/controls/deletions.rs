@@ -167,6 +167,6 @@ async fn hearing_of_primaries_that_are_not_kept_whole_fails_at_start() {
     let notes = Notes::default();
     let controller = Controller::on(Watch::new().metadata_only(), "hearing", noting(&notes));
     let operator = Operator::new("test").controller(controller.on_deleted(cleaning(&notes, "")));
-    let error = operator.run(Rig::new().await.client, async {}).await.unwrap_err().to_string();
+    let error = operator.run(Rig::new().await.client.clone(), async {}).await.unwrap_err().to_string();
     assert!(error.starts_with("the controller hearing needs all of each Widget in memory for `on_deleted`"), "{error}");
 }

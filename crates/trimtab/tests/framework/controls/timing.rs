@@ -131,7 +131,7 @@ async fn the_maximum_interval_follows_every_kind_of_ending() {
 #[tokio::test]
 async fn a_maximum_interval_of_zero_fails_at_start() {
     let controller = Controller::new("restless", fail).max_interval(Duration::ZERO);
-    let run = Operator::new("test").controller(controller).run(Rig::new().await.client, async {});
+    let run = Operator::new("test").controller(controller).run(Rig::new().await.client.clone(), async {});
     assert_eq!(run.await.unwrap_err().to_string(), "the maximum interval of restless must be more than zero");
 }
 

@@ -1,26 +1,75 @@
-//! Reading the YAML files that `dev` applies.
+//! Reading and applying YAML files, for `dev` and the test kit.
 
 use std::{
     fs::{self, File},
     path::{Path, PathBuf},
 };
 
-use kube::core::{DynamicObject, GroupVersionKind};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PatchParams},
+    core::{DynamicObject, GroupVersionKind},
+    discovery::{Scope, pinned_kind},
+};
 use serde_json::Value;
 use serde_saphyr::UserMessageFormatter;
+use trimtab_cluster::install_crd;
 
 use crate::{Error, Result, cli::failed, json};
 
 /// One object, and the file that it came from.
 #[derive(Debug, PartialEq)]
-pub(super) struct Manifest {
-    pub(super) file: PathBuf,
-    pub(super) kind: GroupVersionKind,
-    pub(super) object: DynamicObject,
+pub(crate) struct Manifest {
+    file: PathBuf,
+    kind: GroupVersionKind,
+    object: DynamicObject,
+}
+
+impl Manifest {
+    /// The error is the end of a sentence about the document.
+    pub(crate) fn of(file: &Path, document: &Value) -> Result<Self, String> {
+        let mut object: DynamicObject = serde_path_to_error::deserialize(document)
+            .map_err(|error| format!("is not a Kubernetes object: {error}"))?;
+        let types = object.types.as_ref().ok_or("has no apiVersion and kind")?;
+        let kind = GroupVersionKind::try_from(types).map_err(|error| format!("has a bad apiVersion: {error}"))?;
+        object.metadata.name.as_ref().ok_or("has no metadata.name")?;
+        // The output of `kubectl get` carries these, and they mean nothing in another cluster.
+        (object.metadata.uid, object.metadata.resource_version, object.metadata.managed_fields) = (None, None, None);
+        Ok(Self { file: file.to_owned(), kind, object })
+    }
+
+    /// `namespace` is for an object that needs one and names none.
+    pub(crate) async fn apply(&self, client: &Client, namespace: &str) -> Result<()> {
+        let what = format!("{}: cannot apply {} {}", self.file.display(), self.kind.kind, self.object.name_any());
+        self.send(client, namespace).await.map_err(|error| Error::terminal(format_args!("{what}: {error}")))
+    }
+
+    async fn send(&self, client: &Client, namespace: &str) -> Result<()> {
+        let Self { kind, object, .. } = self;
+        if kind.kind == "CustomResourceDefinition" {
+            return Ok(install_crd(client, &object.clone().try_parse()?).await?);
+        }
+        let unknown = failed(format!("the cluster does not serve that kind in {}", kind.api_version()));
+        let (resource, capabilities) = pinned_kind(client, kind).await.map_err(unknown)?;
+        let namespace = object.metadata.namespace.as_deref().unwrap_or(namespace);
+        let api: Api<DynamicObject> = match capabilities.scope {
+            Scope::Cluster => Api::all_with(client.clone(), &resource),
+            Scope::Namespaced => Api::namespaced_with(client.clone(), namespace, &resource),
+        };
+        match api.patch(&object.name_any(), &as_kubectl(), &Patch::Apply(object)).await {
+            Err(kube::Error::Api(status)) => Err(Error::terminal(status.message)),
+            other => Ok(other.map(drop)?),
+        }
+    }
+}
+
+/// Under kubectl's own manager, a later `kubectl apply` of the same file can remove fields too.
+pub(crate) fn as_kubectl() -> PatchParams {
+    PatchParams::apply("kubectl").force().validation_strict()
 }
 
 /// Every object in these files and folders, with those first that others may need.
-pub(super) fn load(paths: &[PathBuf]) -> Result<Vec<Manifest>> {
+pub(crate) fn load(paths: &[PathBuf]) -> Result<Vec<Manifest>> {
     let mut manifests = Vec::new();
     for path in paths {
         for file in files_in(path).map_err(failed(path.display()))? {
@@ -65,14 +114,7 @@ fn flatten(file: &Path, document: &Value, manifests: &mut Vec<Manifest>) -> Resu
     if document["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && document.get("items").is_some() {
         return json::items(&document["items"]).iter().try_for_each(|item| flatten(file, item, manifests));
     }
-    let mut object: DynamicObject =
-        serde_path_to_error::deserialize(document).map_err(|error| format!("is not a Kubernetes object: {error}"))?;
-    let types = object.types.as_ref().ok_or("has no apiVersion and kind")?;
-    let kind = GroupVersionKind::try_from(types).map_err(|error| format!("has a bad apiVersion: {error}"))?;
-    object.metadata.name.as_ref().ok_or("has no metadata.name")?;
-    // The output of `kubectl get` carries these, and they mean nothing in another cluster.
-    (object.metadata.uid, object.metadata.resource_version, object.metadata.managed_fields) = (None, None, None);
-    manifests.push(Manifest { file: file.to_owned(), kind, object });
+    manifests.push(Manifest::of(file, document)?);
     Ok(())
 }
 
