@@ -152,9 +152,7 @@ impl Owner<'_> {
             (None, Some(true)) => Standing::Ours,
             // Such a child has no reference to lose, so its claim is all that says another primary has it.
             (None, Some(false)) if !self.reaches(&object.key) => Standing::Taken,
-            (None, None) if object.applied_by(&format::child_manager(self.controller), false).is_some() => {
-                Standing::Stripped
-            }
+            (None, None) if object.is_applied_by(&format::child_manager(self.controller)) => Standing::Stripped,
             (None, _) => Standing::Stranger,
         }
     }

@@ -3,7 +3,10 @@
 //! In a field set `f:name` is a field, `k:{…}` an item of a keyed list, `v:…` an item of a set, and `.` the container
 //! itself. An empty map is a leaf, owned whole. That is all the schema these comparisons need.
 
-use std::{collections::BTreeSet, fmt::Write};
+use std::{
+    collections::BTreeSet,
+    fmt::{Display, Write},
+};
 
 use foldhash::HashMap;
 use serde::Serialize;
@@ -11,9 +14,12 @@ use serde_json::{Map, Value};
 
 use crate::{
     format,
-    json::{self, same},
+    json::{self, Raw, RawMap},
     object::View,
 };
+
+/// Anyone can apply under our name, and so choose how deep a comparison recurses.
+const MAX_DEPTH: usize = 128;
 
 /// One way in which an object is not as a manager asks.
 #[derive(Debug, PartialEq, Serialize)]
@@ -51,11 +57,10 @@ pub(crate) fn differences(asked: &Value, manager: &str, status: bool, live: &Vie
     let mut walk = Walk::default();
     let applied = live.applied_by(manager, status);
     let api_version = live.kind.resource.api_version.as_str();
-    if applied.is_none_or(|applied| &*applied.api_version != api_version) {
+    if applied.is_none_or(|applied| applied.api_version.as_str().as_deref() != Some(api_version)) {
         walk.found(Gap::Version, &api_version.into(), &Value::Null);
     }
-    let fields = applied.and_then(|applied| serde_json::from_str::<Value>(&applied.fields).ok());
-    walk.value(asked, fields.as_ref(), live.json());
+    walk.value(asked, applied.map(|applied| applied.fields), live.raw());
     walk.differences
 }
 
@@ -74,40 +79,43 @@ pub(crate) fn differ(manager: &str, old: &View<'_>, new: &View<'_>) -> bool {
     if applied != new.applied_by(manager, false) {
         return true;
     }
-    let fields = || serde_json::from_str(&applied?.fields).ok();
-    !old.reads_as_but_for_status(new) && fields().is_none_or(|fields| values_differ(&fields, old.json(), new.json()))
+    !old.reads_as_but_for_status(new) && applied.is_none_or(|it| values_differ(it.fields, old.raw(), new.raw(), 0))
 }
 
-fn values_differ(fields: &Value, old: &Value, new: &Value) -> bool {
+fn values_differ(fields: Raw<'_>, old: Raw<'_>, new: Raw<'_>, depth: usize) -> bool {
     if old == new {
         return false;
     }
-    match (fields.as_object().filter(|fields| !fields.is_empty()), old, new) {
-        (Some(fields), Value::Object(_), Value::Object(_)) => {
-            named(fields).any(|(name, fields)| values_differ(fields, &old[name], &new[name]))
+    if let Some(fields) = fields.as_map().filter(|fields| !fields.is_empty() && depth < MAX_DEPTH) {
+        if let Some((old, new)) = old.as_map().zip(new.as_map()) {
+            return named(&fields).any(|(name, fields)| values_differ(fields, old.at(name), new.at(name), depth + 1));
         }
-        (Some(fields), Value::Array(old), Value::Array(new)) => {
-            let list = List::new(fields);
-            let (old, new) = (list.owned(old), list.owned(new));
+        if let Some((old, new)) = old.as_list().zip(new.as_list()) {
+            let list = List::new(&fields);
+            let (old, new) = (list.owned(&old), list.owned(&new));
             let differ = |(old, new): (&Item<'_>, &Item<'_>)| {
-                old.id != new.id || values_differ(old.fields, old.value, new.value)
+                old.id != new.id || values_differ(old.fields, old.value, new.value, depth + 1)
             };
-            old.len() != new.len() || old.iter().zip(&new).any(differ)
+            return old.len() != new.len() || old.iter().zip(&new).any(differ);
         }
-        _ => true,
     }
+    old.parse::<Value>().is_none_or(|old| Some(old) != new.parse())
 }
 
 /// Whether a field set holds the field at `path`, as a [`Difference`] spells it, or anything below it.
 pub(crate) fn holds(fields: &Value, path: &str) -> bool {
-    let Some(members) = fields.as_object() else { return false };
-    let list = List::new(members);
-    let steps = named(members).map(|(name, fields)| (format!(".{name}"), fields));
-    let mut steps = steps.chain(list.items.iter().map(|(id, fields)| (id.clone(), *fields)));
-    path.is_empty() || steps.any(|(step, fields)| path.strip_prefix(&step).is_some_and(|rest| holds(fields, rest)))
+    text_holds(Raw(fields.to_string().as_bytes()), path)
 }
 
-fn named(fields: &Map<String, Value>) -> impl Iterator<Item = (&str, &Value)> {
+fn text_holds(fields: Raw<'_>, path: &str) -> bool {
+    let Some(members) = fields.as_map() else { return false };
+    let list = List::new(&members);
+    let steps = named(&members).map(|(name, fields)| (format!(".{name}"), fields));
+    let mut steps = steps.chain(list.items.iter().map(|(id, fields)| (id.clone(), *fields)));
+    path.is_empty() || steps.any(|(step, fields)| path.strip_prefix(&step).is_some_and(|rest| text_holds(fields, rest)))
+}
+
+fn named<'m, 'a>(fields: &'m RawMap<'a>) -> impl Iterator<Item = (&'m str, Raw<'a>)> {
     fields.iter().filter_map(|(key, fields)| Some((key.strip_prefix("f:")?, fields)))
 }
 
@@ -115,42 +123,56 @@ fn named(fields: &Map<String, Value>) -> impl Iterator<Item = (&str, &Value)> {
 struct List<'a> {
     /// The fields that identify an item. None for a set, whose items identify themselves.
     key_names: BTreeSet<String>,
-    items: HashMap<String, &'a Value>,
+    items: HashMap<String, Raw<'a>>,
 }
 
 struct Item<'a> {
     id: String,
-    fields: &'a Value,
-    value: &'a Value,
+    fields: Raw<'a>,
+    value: Raw<'a>,
 }
 
 impl<'a> List<'a> {
-    fn new(fields: &'a Map<String, Value>) -> Self {
+    fn new(fields: &RawMap<'a>) -> Self {
         let mut list = Self { key_names: BTreeSet::new(), items: HashMap::default() };
         let mut keys = Vec::new();
-        for (key, fields) in fields {
+        for (key, fields) in fields.iter() {
             let Some((tag @ ("k:" | "v:"), json)) = key.split_at_checked(2) else { continue };
-            let key: Value = serde_json::from_str(json).unwrap_or_default();
-            list.key_names.extend(key.as_object().filter(|_| tag == "k:").into_iter().flat_map(Map::keys).cloned());
+            let key = Raw(json.as_bytes());
+            if let Some(names) = key.as_map().filter(|_| tag == "k:") {
+                list.key_names.extend(names.iter().map(|(name, _)| name.to_owned()));
+            }
             keys.push((key, fields));
         }
-        list.items = keys.into_iter().map(|(key, fields)| (list.id(&key), fields)).collect();
+        list.items = keys.into_iter().map(|(key, fields)| (list.id_of_text(key), fields)).collect();
         list
     }
 
     fn id(&self, item: &Value) -> String {
+        self.id_from(|| item.to_string(), |name| item.get(name))
+    }
+
+    fn id_of_text(&self, item: Raw<'_>) -> String {
+        let members = item.as_map().unwrap_or_default();
+        self.id_from(|| item.to_value().to_string(), |name| members.get(name).map(Raw::to_value))
+    }
+
+    fn id_from<V: Display>(&self, whole: impl FnOnce() -> String, part: impl Fn(&str) -> Option<V>) -> String {
         if self.key_names.is_empty() {
-            return format!("[{item}]");
+            return format!("[{}]", whole());
         }
-        let parts = self.key_names.iter().filter_map(|name| Some(format!("{name}={}", item.get(name)?)));
-        format!("[{}]", parts.collect::<Vec<_>>().join(","))
+        let mut id = String::with_capacity(64) + "[";
+        for (nth, (name, value)) in self.key_names.iter().filter_map(|name| Some((name, part(name)?))).enumerate() {
+            _ = write!(id, "{}{name}={value}", if nth == 0 { "" } else { "," });
+        }
+        id + "]"
     }
 
     /// Our items of `live`, in its order.
-    fn owned(&self, live: &'a [Value]) -> Vec<Item<'a>> {
-        let item = |value| {
-            let id = self.id(value);
-            Some(Item { fields: self.items.get(&id)?, id, value })
+    fn owned(&self, live: &[Raw<'a>]) -> Vec<Item<'a>> {
+        let item = |&value| {
+            let id = self.id_of_text(value);
+            Some(Item { fields: *self.items.get(&id)?, id, value })
         };
         live.iter().filter_map(item).collect()
     }
@@ -163,7 +185,8 @@ impl<'a> List<'a> {
         let mut free: BTreeSet<usize> = free.into_values().collect();
         for (item, place) in asked.iter().zip(&mut places).filter(|(_, place)| place.is_none()) {
             let fits = |at: &usize| {
-                let agrees = |name: &String| item[name].is_null() || same(&item[name], &owned[*at].value[name]);
+                let live = owned[*at].value.as_map().unwrap_or_default();
+                let agrees = |name: &String| item[name].is_null() || live.at(name).is_same_as(&item[name]);
                 !self.key_names.is_empty() && self.key_names.iter().all(agrees)
             };
             *place = free.iter().copied().find(fits).inspect(|at| _ = free.remove(at));
@@ -179,52 +202,56 @@ struct Walk {
 }
 
 impl Walk {
-    fn value(&mut self, asked: &Value, fields: Option<&Value>, live: &Value) {
-        match (asked, fields.and_then(Value::as_object)) {
+    fn value(&mut self, asked: &Value, fields: Option<Raw<'_>>, live: Raw<'_>) {
+        match (asked, fields.and_then(Raw::as_map)) {
             (_, Some(leaf)) if leaf.is_empty() => {
-                if !same(asked, live) {
-                    self.found(Gap::Value, asked, live);
+                if !live.is_same_as(asked) {
+                    self.found(Gap::Value, asked, &live.to_value());
                 }
             }
-            (Value::Object(asked), Some(fields)) => self.map(asked, fields, live),
-            (Value::Array(asked), Some(fields)) => self.list(asked, &List::new(fields), json::items(live)),
+            (Value::Object(asked), Some(fields)) => self.map(asked, &fields, live),
+            (Value::Array(asked), Some(fields)) => {
+                self.list(asked, &List::new(&fields), &live.as_list().unwrap_or_default());
+            }
             (_, Some(_)) => self.found(Gap::Dropped, asked, &Value::Null),
             // An empty keyed list is never recorded, so what others put in it is none of our business.
             (_, None) if json::is_empty(asked) => {
-                if !same(asked, live) {
+                if !live.is_same_as(asked) {
                     self.found(Gap::Unowned, asked, &Value::Null);
                 }
             }
-            (Value::Object(asked), None) => self.map(asked, &Map::new(), live),
-            (_, None) => self.found(Gap::Unowned, asked, live),
+            (Value::Object(asked), None) => self.map(asked, &RawMap::default(), live),
+            (_, None) => self.found(Gap::Unowned, asked, &live.to_value()),
         }
     }
 
-    fn map(&mut self, asked: &Map<String, Value>, fields: &Map<String, Value>, live: &Value) {
-        let mut key = String::from("f:");
+    fn map(&mut self, asked: &Map<String, Value>, fields: &RawMap<'_>, live: Raw<'_>) {
+        let live = live.as_map().unwrap_or_default();
+        let mut key = String::with_capacity(64) + "f:";
         for (name, asked) in asked {
-            key.replace_range(2.., name);
-            self.at(format_args!(".{name}"), |walk| walk.value(asked, fields.get(&key), &live[name]));
+            key.truncate(2);
+            key.push_str(name);
+            self.at([".", name], |walk| walk.value(asked, fields.get(&key), live.at(name)));
         }
         for (name, _) in named(fields).filter(|(name, _)| !asked.contains_key(*name)) {
-            self.at(format_args!(".{name}"), |walk| walk.found(Gap::Dropped, &Value::Null, &Value::Null));
+            self.at([".", name], |walk| walk.found(Gap::Dropped, &Value::Null, &Value::Null));
         }
     }
 
-    fn list(&mut self, asked: &[Value], list: &List<'_>, live: &[Value]) {
+    fn list<'a>(&mut self, asked: &[Value], list: &List<'a>, live: &[Raw<'a>]) {
         let owned = list.owned(live);
         let places = list.pair(asked, &owned);
         for (asked, place) in asked.iter().zip(&places) {
             match place.map(|at| &owned[at]) {
                 Some(Item { id, fields, value }) => {
-                    self.at(format_args!("{id}"), |w| w.value(asked, Some(fields), value));
+                    self.at([id], |w| w.value(asked, Some(*fields), *value));
                 }
-                None => self.at(format_args!("{}", list.id(asked)), |w| w.found(Gap::Unowned, asked, &Value::Null)),
+                None => self.at([&list.id(asked)], |w| w.found(Gap::Unowned, asked, &Value::Null)),
             }
         }
         let paired: BTreeSet<usize> = places.iter().flatten().copied().collect();
         for (_, Item { id, .. }) in owned.iter().enumerate().filter(|(at, _)| !paired.contains(at)) {
-            self.at(format_args!("{id}"), |walk| walk.found(Gap::Dropped, &Value::Null, &Value::Null));
+            self.at([id], |walk| walk.found(Gap::Dropped, &Value::Null, &Value::Null));
         }
         if !places.iter().flatten().is_sorted() {
             let ids = |places: &mut dyn Iterator<Item = &usize>| places.map(|at| owned[*at].id.as_str()).collect();
@@ -232,9 +259,9 @@ impl Walk {
         }
     }
 
-    fn at(&mut self, step: std::fmt::Arguments<'_>, visit: impl FnOnce(&mut Self)) {
+    fn at<const N: usize>(&mut self, step: [&str; N], visit: impl FnOnce(&mut Self)) {
         let depth = self.path.len();
-        _ = self.path.write_fmt(step);
+        self.path.extend(step);
         visit(self);
         self.path.truncate(depth);
     }

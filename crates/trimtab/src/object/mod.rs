@@ -1,10 +1,12 @@
-//! Objects as the cache holds them: compact JSON and parsed identity, decoded only on demand.
+//! Objects as the cache holds them: compressed JSON and parsed identity, decoded only on demand.
 
+mod body;
 mod claim;
 mod key;
 mod mend;
 mod parse;
 mod partial;
+mod text;
 mod view;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
@@ -12,7 +14,11 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use serde::Deserialize;
 use serde_json::Value;
 
-use self::partial::Form;
+use self::{
+    body::{Body, Layout},
+    partial::Form,
+    text::Text,
+};
 pub(crate) use self::{
     claim::{Claim, Origin},
     key::{Key, Version},
@@ -31,12 +37,8 @@ pub(crate) struct Object {
     /// The UID in the controlling owner reference.
     pub(crate) controlled_by: Option<Box<str>>,
     pub(crate) claim: Option<Box<Claim>>,
-    /// Three runs of `,"key":value`: the metadata without version and managedFields, the content, and the status.
-    /// Equal bytes mean that nothing changed which a reader could see.
-    members: Box<str>,
-    content_at: usize,
-    status_at: usize,
-    applied: Box<[Applied]>,
+    text: Text,
+    layout: Layout,
 }
 
 /// How far an object's deletion has come.
@@ -46,15 +48,6 @@ pub(crate) enum Life {
     Deleting,
     /// Marked, with no finalizer or grace left. In a response this means that the server has removed it.
     Released,
-}
-
-/// The fields that one of our managers owns through server-side apply.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Applied {
-    manager: Box<str>,
-    status: bool,
-    pub(crate) api_version: Box<str>,
-    pub(crate) fields: Box<str>,
 }
 
 /// The parts of the metadata that are parsed only when asked for.
@@ -71,46 +64,57 @@ impl Object {
         self.life != Life::Alive
     }
 
-    /// The bytes of JSON that it holds.
+    /// The bytes of JSON that it stands for. It usually takes far fewer.
     pub(crate) fn size(&self) -> usize {
-        self.members.len() + self.applied.iter().map(|applied| applied.fields.len()).sum::<usize>()
+        self.text.len()
+    }
+
+    pub(crate) fn is_packable(&self) -> bool {
+        self.text.is_packable()
+    }
+
+    /// Holds this in less memory, by what it has in common with one of `similar`. The likeliest should come first.
+    pub(crate) fn pack<'a>(&mut self, similar: impl Iterator<Item = &'a Self>) {
+        self.text.pack(similar.map(|similar| &similar.text));
+    }
+
+    fn body(&self) -> Body<'_> {
+        Body::new(self.text.unpack(), self.layout)
     }
 
     pub(crate) fn has_status(&self) -> bool {
-        self.status_at < self.members.len()
+        self.layout.status_at < self.layout.applied_at
     }
 
     pub(crate) fn metadata(&self) -> Metadata {
-        let members = self.members[..self.content_at].trim_start_matches(',');
-        serde_json::from_str(&["{", members, "}"].concat()).unwrap_or_default()
+        self.body().metadata()
     }
 
     pub(crate) fn status(&self) -> Value {
-        let status = self.members[self.status_at..].split_once(':');
-        status.and_then(|(_, json)| serde_json::from_str(json).ok()).unwrap_or_default()
+        if self.has_status() { self.body().status() } else { Value::Null }
     }
 
-    /// What `manager` has applied to the object itself, or to its status.
-    pub(crate) fn applied_by(&self, manager: &str, status: bool) -> Option<&Applied> {
-        self.applied.iter().find(|applied| &*applied.manager == manager && applied.status == status)
+    /// Whether `manager` has applied anything to the object itself.
+    pub(crate) fn is_applied_by(&self, manager: &str) -> bool {
+        self.body().applied_by(manager, false).is_some()
     }
 
     /// Whether no reader could tell the two apart, the version aside. Behind a head, any change could be anything.
     pub(crate) fn reads_as(&self, other: &Self) -> bool {
+        self.reads_as_if(other, || self.body().readable() == other.body().readable())
+    }
+
+    /// Unpacks nothing where the answer is known without.
+    fn reads_as_if(&self, other: &Self, same_text: impl FnOnce() -> bool) -> bool {
         if self.is_head() || other.is_head() {
             return self.uid == other.uid && self.version == other.version;
         }
-        self.members == other.members
-    }
-
-    /// Whether at most the status sets the two apart.
-    pub(crate) fn reads_as_but_for_status(&self, other: &Self) -> bool {
-        self.members[..self.status_at] == other.members[..other.status_at]
+        self.layout == other.layout && same_text()
     }
 
     /// Whether both are the very same stored state. Versions alone do not say: a restored etcd uses them again.
     pub(crate) fn is(&self, other: &Self) -> bool {
-        self.version == other.version && self.reads_as(other) && (self.is_head() || self.applied == other.applied)
+        self.version == other.version && self.reads_as_if(other, || self.text.unpack() == other.text.unpack())
     }
 }
 

@@ -1,179 +1,130 @@
 //! Reads an [`Object`] from the server's JSON in one scan, copying the parts that stay and building no tree.
 
-use std::{borrow::Cow, fmt};
+use std::borrow::Cow;
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{self, DeserializeSeed, MapAccess, Visitor},
-};
+use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
 
-use super::{Applied, Claim, Form, Key, Life, Object};
-use crate::format;
+use super::{
+    Claim, Form, Key, Life, Object,
+    body::{Apply, Member, lay_out},
+};
+use crate::{
+    format,
+    json::{Raw, Reader},
+};
 
-/// A JSON string, borrowed unless it has escapes.
-#[derive(Default, Deserialize)]
-#[serde(transparent)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+impl Object {
+    /// Every part is optional, since a bookmark and a `Status` come the same way.
+    pub(crate) fn read(json: &mut Reader<'_>) -> Option<Self> {
+        let mut parts = Parts { metadata: Vec::with_capacity(12), ..Parts::default() };
+        if json.eat("null") {
+            return None;
+        }
+        json.map(|key, json| parts.read_member(key, json))?;
+        parts.assemble()
+    }
 
-#[derive(Deserialize)]
-struct ManagedFields<'a> {
-    #[serde(borrow, default)]
-    manager: Text<'a>,
-    #[serde(borrow, default)]
-    operation: Text<'a>,
-    #[serde(borrow, default, rename = "apiVersion")]
-    api_version: Text<'a>,
-    #[serde(borrow, default)]
-    subresource: Text<'a>,
-    #[serde(borrow, rename = "fieldsV1")]
-    fields: Option<&'a RawValue>,
+    /// The whole of `text` as one object.
+    pub(crate) fn parse(text: &[u8]) -> serde_json::Result<Self> {
+        let mut json = Reader(text);
+        let object = Self::read(&mut json).filter(|_| json.0.trim_ascii().is_empty());
+        object.ok_or_else(|| de::Error::custom("expected a Kubernetes object"))
+    }
 }
 
-#[derive(Deserialize)]
-struct OwnerReference<'a> {
-    #[serde(borrow, default)]
-    uid: Text<'a>,
-    controller: Option<bool>,
+impl<'de> Deserialize<'de> for Object {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::parse(<&RawValue>::deserialize(deserializer)?.get().as_bytes()).map_err(de::Error::custom)
+    }
 }
 
-#[derive(Default, Deserialize)]
-struct Annotations<'a> {
-    #[serde(borrow, rename = "trimtab.rs/owner")]
-    claim: Option<Text<'a>>,
-    #[serde(borrow, rename = "trimtab.rs/origin")]
-    origin: Option<Text<'a>>,
-}
-
-type Member<'a> = (&'a RawValue, &'a RawValue);
-
-/// What has been read so far. Every part is optional, since a bookmark and a `Status` come the same way.
+/// What has been read so far.
 #[derive(Default)]
 struct Parts<'a> {
     metadata: Vec<Member<'a>>,
     content: Vec<Member<'a>>,
     status: Option<Member<'a>>,
-    version: Text<'a>,
-    applied: Vec<Applied>,
-}
-
-impl<'de> Deserialize<'de> for Object {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Parts::default())?.assemble().map_err(de::Error::custom)
-    }
-}
-
-impl<'de> Visitor<'de> for Parts<'de> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a Kubernetes object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(key) = map.next_key::<&RawValue>()? {
-            match key.get() {
-                r#""metadata""# => map.next_value_seed(InMetadata(&mut self))?,
-                r#""status""# => self.status = Some((key, map.next_value()?)),
-                // Lists of built-in kinds leave these out, and events have them.
-                r#""apiVersion""# | r#""kind""# => _ = map.next_value::<de::IgnoredAny>()?,
-                _ => self.content.push((key, map.next_value()?)),
-            }
-        }
-        Ok(self)
-    }
-}
-
-struct InMetadata<'p, 'a>(&'p mut Parts<'a>);
-
-impl<'de> DeserializeSeed<'de> for InMetadata<'_, 'de> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_map(self)
-    }
-}
-
-impl<'de> Visitor<'de> for InMetadata<'_, 'de> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("object metadata")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some(key) = map.next_key::<&RawValue>()? {
-            match key.get() {
-                r#""resourceVersion""# => self.0.version = map.next_value()?,
-                r#""managedFields""# => {
-                    let entries: Option<Vec<ManagedFields<'_>>> = map.next_value()?;
-                    self.0.applied = entries.into_iter().flatten().filter_map(ManagedFields::into_ours).collect();
-                }
-                _ => self.0.metadata.push((key, map.next_value()?)),
-            }
-        }
-        Ok(())
-    }
-}
-
-impl ManagedFields<'_> {
-    fn into_ours(self) -> Option<Applied> {
-        let ours = self.operation.0 == "Apply" && self.manager.0.starts_with(format::MANAGER_PREFIX);
-        self.fields.filter(|_| ours).map(|fields| Applied {
-            manager: self.manager.0.into(),
-            status: self.subresource.0 == "status",
-            api_version: self.api_version.0.into(),
-            fields: fields.get().into(),
-        })
-    }
+    version: Cow<'a, str>,
+    applies: Vec<Apply<'a>>,
 }
 
 impl<'a> Parts<'a> {
-    fn meta<T: Deserialize<'a> + Default>(&self, quoted_key: &str) -> serde_json::Result<T> {
-        let Some((_, value)) = self.metadata.iter().find(|(key, _)| key.get() == quoted_key) else {
-            return Ok(T::default());
-        };
-        serde_json::from_str::<Option<T>>(value.get()).map(Option::unwrap_or_default)
+    fn read_member(&mut self, key: Raw<'a>, json: &mut Reader<'a>) -> Option<()> {
+        match key.0 {
+            br#""metadata""# => json.map(|key, json| self.read_metadata(key, json))?,
+            br#""status""# => self.status = Some((key, json.value()?)),
+            // Lists of built-in kinds leave these out, and events have them.
+            br#""apiVersion""# | br#""kind""# => _ = json.value()?,
+            _ => self.content.push((key, json.value()?)),
+        }
+        Some(())
     }
 
-    fn life(&self) -> serde_json::Result<Life> {
-        if self.meta::<Text<'_>>(r#""deletionTimestamp""#)?.0.is_empty() {
-            return Ok(Life::Alive);
+    fn read_metadata(&mut self, key: Raw<'a>, json: &mut Reader<'a>) -> Option<()> {
+        match key.0 {
+            br#""resourceVersion""# => self.version = text(json.value()?)?,
+            br#""managedFields""# => json.list(|json| self.read_managed_fields(json))?,
+            _ => self.metadata.push((key, json.value()?)),
         }
-        let held = !self.meta::<Vec<de::IgnoredAny>>(r#""finalizers""#)?.is_empty();
-        let grace: Option<i64> = self.meta(r#""deletionGracePeriodSeconds""#)?;
-        Ok(if !held && grace == Some(0) { Life::Released } else { Life::Deleting })
+        Some(())
     }
 
-    fn assemble(self) -> serde_json::Result<Object> {
-        let key = Key::new(Some(&self.meta::<Text<'_>>(r#""namespace""#)?.0), &self.meta::<Text<'_>>(r#""name""#)?.0);
-        let owners: Vec<OwnerReference<'_>> = self.meta(r#""ownerReferences""#)?;
-        let Annotations { claim, origin } = self.meta(r#""annotations""#)?;
-        let origin = origin.as_ref().map(|origin| &*origin.0);
-
-        let runs = [&self.metadata[..], &self.content[..], self.status.as_slice()];
-        let [metadata, content, status] =
-            runs.map(|run| run.iter().map(|(key, value)| key.get().len() + value.get().len() + 2).sum::<usize>());
-        let mut members = String::with_capacity(metadata + content + status);
-        for (key, value) in runs.into_iter().flatten() {
-            members.extend([",", key.get(), ":", value.get()]);
+    fn read_managed_fields(&mut self, json: &mut Reader<'a>) -> Option<()> {
+        let keys = [r#""operation""#, r#""manager""#, r#""subresource""#, r#""apiVersion""#, r#""fieldsV1""#];
+        let [operation, apply @ ..] = json.pick(keys)?;
+        let [manager, .., fields] = apply;
+        if operation.0 == br#""Apply""# && text(manager)?.starts_with(format::MANAGER_PREFIX) && fields != Raw::NULL {
+            self.applies.push(apply);
         }
+        Some(())
+    }
 
-        Ok(Object {
-            uid: self.meta::<Text<'_>>(r#""uid""#)?.0.into(),
-            version: (*self.version.0).into(),
-            generation: self.meta(r#""generation""#)?,
+    fn meta(&self, quoted_key: &str) -> Raw<'a> {
+        self.metadata.iter().find(|(key, _)| key.0 == quoted_key.as_bytes()).map_or(Raw::NULL, |(_, value)| *value)
+    }
+
+    fn life(&self) -> Option<Life> {
+        if text(self.meta(r#""deletionTimestamp""#))?.is_empty() {
+            return Some(Life::Alive);
+        }
+        let held = self.meta(r#""finalizers""#).as_list().is_some_and(|finalizers| !finalizers.is_empty());
+        let grace: Option<i64> = self.meta(r#""deletionGracePeriodSeconds""#).parse()?;
+        Some(if !held && grace == Some(0) { Life::Released } else { Life::Deleting })
+    }
+
+    fn assemble(self) -> Option<Object> {
+        let key = Key::new(Some(&text(self.meta(r#""namespace""#))?), &text(self.meta(r#""name""#))?);
+        let mut controlled_by = None;
+        Reader(self.meta(r#""ownerReferences""#).0).list(|json| {
+            let [controller, uid] = json.pick([r#""controller""#, r#""uid""#])?;
+            if controller.0 == b"true" && controlled_by.is_none() {
+                controlled_by = Some(text(uid)?.into());
+            }
+            Some(())
+        })?;
+        let marks = [r#""trimtab.rs/owner""#, r#""trimtab.rs/origin""#];
+        let [claim, origin] = Reader(self.meta(r#""annotations""#).0).pick(marks)?.map(Raw::as_str);
+        let (laid_out, layout) = lay_out([&self.metadata, &self.content, self.status.as_slice()], &self.applies);
+
+        Some(Object {
+            uid: text(self.meta(r#""uid""#))?.into(),
+            version: (*self.version).into(),
+            generation: self.meta(r#""generation""#).parse()?,
             life: self.life()?,
             form: Form::Whole,
-            controlled_by: owners.into_iter().find(|owner| owner.controller == Some(true)).map(|o| o.uid.0.into()),
-            claim: claim.and_then(|claim| Claim::parse(&claim.0, origin, &key)).map(Box::new),
+            controlled_by,
+            claim: claim.and_then(|claim| Claim::parse(&claim, origin.as_deref(), &key)).map(Box::new),
             key,
-            members: members.into(),
-            content_at: metadata,
-            status_at: metadata + content,
-            applied: self.applied.into(),
+            text: laid_out,
+            layout,
         })
     }
+}
+
+/// A string, which is empty where the server has left it out.
+fn text(value: Raw<'_>) -> Option<Cow<'_, str>> {
+    if value == Raw::NULL { Some(Cow::default()) } else { value.as_str() }
 }
 
 #[cfg(test)]
@@ -211,8 +162,8 @@ mod tests {
         assert_eq!(object.status(), readable["status"]);
         assert_eq!(object.controlled_by.as_deref(), Some("p1"));
         assert_eq!(object.claim.as_ref().map(|claim| claim.origin), Some(Origin::Once));
-        assert_eq!(object.applied.len(), 1);
-        assert_eq!(&*object.applied_by("trimtab/pages", false).unwrap().fields, r#"{"f:spec":{}}"#);
+        assert!(!object.is_applied_by("kubectl"));
+        assert_eq!(object.body().applied_by("trimtab/pages", false).unwrap().fields.0, br#"{"f:spec":{}}"#);
     }
 
     #[test]

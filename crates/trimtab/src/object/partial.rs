@@ -4,7 +4,12 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{Metadata, Object};
+use super::{
+    Metadata, Object,
+    body::{Layout, lay_out},
+    text::Text,
+};
+use crate::json::Raw;
 
 /// What an [`Object`] is to the cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,9 +28,10 @@ impl Object {
         annotations.retain(|key, _| key.contains("trimtab.rs/"));
         let kept = [("labels", json!(labels)), ("annotations", json!(annotations)), ("finalizers", json!(finalizers))];
         let kept = kept.into_iter().filter(|(_, value)| !crate::json::is_empty(value));
-        let members: String = kept.map(|(key, value)| format!(r#","{key}":{value}"#)).collect();
-        let end = members.len();
-        Arc::new(Self { form: Form::Head, ..self.with_members(members.into(), end, end) })
+        let kept: Vec<_> = kept.map(|(key, value)| (json!(key).to_string(), value.to_string())).collect();
+        let members: Vec<_> = kept.iter().map(|(key, value)| (Raw(key.as_bytes()), Raw(value.as_bytes()))).collect();
+        let (text, layout) = lay_out([&members, &[], &[]], &[]);
+        Arc::new(Self { form: Form::Head, ..self.with_text(text, layout) })
     }
 
     pub(crate) fn is_head(&self) -> bool {
@@ -42,20 +48,18 @@ impl Object {
 
     /// This object with what a reader sees of `other`. Whatever a transform has done, its identity stays.
     pub(crate) fn reading_as(&self, other: Self) -> Self {
-        self.with_members(other.members, other.content_at, other.status_at)
+        self.with_text(Text::plain(other.body().readable().into()), other.layout)
     }
 
-    fn with_members(&self, members: Box<str>, content_at: usize, status_at: usize) -> Self {
+    fn with_text(&self, text: Text, layout: Layout) -> Self {
         Self {
             key: self.key.clone(),
             uid: self.uid.clone(),
             version: self.version.clone(),
             controlled_by: self.controlled_by.clone(),
             claim: self.claim.clone(),
-            applied: Box::default(),
-            members,
-            content_at,
-            status_at,
+            text,
+            layout,
             ..*self
         }
     }

@@ -215,7 +215,7 @@ fn check_name(kind: &Kind, key: &Key) -> Result<()> {
 }
 
 fn read_answer(body: &[u8], verb: &Verb, before: Option<&Arc<Object>>) -> Result<Written, ApiError> {
-    let object: Arc<Object> = serde_json::from_slice(body).map_err(ApiError::broken)?;
+    let object = Arc::new(Object::parse(body).map_err(ApiError::broken)?);
     match before {
         // A delete that is complete answers with a `Status` for some kinds, and with the unmarked object for others.
         Some(before) if *verb == Verb::Delete && !object.is_deleting() => {

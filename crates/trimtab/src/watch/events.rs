@@ -7,13 +7,11 @@ use http_body_util::BodyExt;
 use kube::{client::Body, core::Status};
 use serde::Deserialize;
 
-use crate::{api::ApiError, object::Object};
+use crate::{api::ApiError, json::Reader, object::Object};
 
-#[derive(Deserialize)]
-pub(crate) struct Event<T = Arc<Object>> {
-    #[serde(rename = "type")]
+pub(crate) struct Event {
     pub(crate) kind: EventKind,
-    pub(crate) object: T,
+    pub(crate) object: Arc<Object>,
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq, Eq)]
@@ -58,10 +56,27 @@ impl Events {
 }
 
 fn parse(line: &[u8]) -> Result<Event, ApiError> {
-    let event: Event = serde_json::from_slice(line).map_err(ApiError::broken)?;
+    let event = read(&mut Reader(line)).ok_or(ApiError::Broken("the watch sent a line that is no event".into()))?;
     if event.kind == EventKind::Error {
-        let Event::<Status> { object, .. } = serde_json::from_slice(line).map_err(ApiError::broken)?;
+        #[derive(Deserialize)]
+        struct Failure {
+            object: Status,
+        }
+        let Failure { object } = serde_json::from_slice(line).map_err(ApiError::broken)?;
         return Err(ApiError::refused(object, None));
     }
     Ok(event)
+}
+
+fn read(json: &mut Reader<'_>) -> Option<Event> {
+    let (mut kind, mut object) = (None, None);
+    json.map(|key, json| {
+        match key.0 {
+            br#""type""# => kind = json.value()?.parse(),
+            br#""object""# => object = Some(Object::read(json)?),
+            _ => _ = json.value()?,
+        }
+        Some(())
+    })?;
+    json.0.trim_ascii().is_empty().then_some(Event { kind: kind?, object: Arc::new(object?) })
 }

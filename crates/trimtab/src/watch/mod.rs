@@ -3,6 +3,7 @@
 mod cursor;
 mod events;
 mod optional;
+mod page;
 mod set;
 
 use std::{
@@ -16,7 +17,6 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde::Deserialize;
 use tokio::{sync::Notify, time::timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -43,20 +43,6 @@ const PAGE_SIZE: &str = "500";
 const QUICK: Duration = Duration::from_secs(10);
 /// How long past its end a watch may stay open before it counts as silent.
 const OVERDUE: Duration = Duration::from_secs(5);
-
-#[derive(Deserialize)]
-struct Page {
-    #[serde(default)]
-    metadata: PageMetadata,
-    items: Option<Vec<Arc<Object>>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PageMetadata {
-    resource_version: String,
-    r#continue: String,
-}
 
 /// One kind in one namespace, or in all.
 pub(crate) struct Watcher {
@@ -197,9 +183,9 @@ impl Watcher {
     async fn verify(&self, shared: &Shared) -> Result<(), ApiError> {
         let request = self.request().metadata_only_items().param("limit", "1").within(QUICK);
         let check = shared.feed(self.id, Store::begin_check);
-        let page = self.fetch_page(shared, request).await?;
+        let page = page::fetch(shared.api_of(&self.kind), &request, drop).await?;
         self.cursor.lock().handle_verified(Instant::now());
-        shared.feed(self.id, |store| store.end_check(check, page.metadata.resource_version.as_str().into()));
+        shared.feed(self.id, |store| store.end_check(check, page.resource_version.as_str().into()));
         Ok(())
     }
 
@@ -295,8 +281,7 @@ impl Watcher {
         let first = request.param("limit", PAGE_SIZE);
         let mut request = first.clone();
         loop {
-            let Page { metadata, items } = self.fetch_page(shared, request).await?;
-            take(items.unwrap_or_default());
+            let metadata = page::fetch(shared.api_of(&self.kind), &request, &mut take).await?;
             if metadata.r#continue.is_empty() {
                 return Ok(metadata.resource_version.as_str().into());
             }
@@ -316,10 +301,6 @@ impl Watcher {
     /// An object from a list or an event, as the cache takes it.
     fn admit(&self, object: Arc<Object>) -> Arc<Object> {
         if self.kind.coverage.watches_heads() { object.head() } else { self.kind.transformed(object) }
-    }
-
-    async fn fetch_page(&self, shared: &Shared, request: Request) -> Result<Page, ApiError> {
-        serde_json::from_slice(&shared.api_of(&self.kind).fetch_now(request).await?).map_err(ApiError::broken)
     }
 
     fn mark(&self, shared: &Shared) -> Option<Version> {

@@ -3,6 +3,7 @@
 //! Events and responses race, and either can be late. The store's view of a key only ever moves forwards, and is never
 //! older than a response that it has been given. Where it cannot be sure of that, it says that the key is in doubt.
 
+mod notes;
 #[cfg(test)]
 mod tests;
 
@@ -14,7 +15,11 @@ use std::{
 
 use foldhash::HashMap;
 
+use self::notes::{Doubt, Flights, Lead};
 use crate::object::{Key, Object, Version};
+
+/// How far to look on either side for an object that is packed. The latest responses are not yet.
+const NEIGHBOURS: usize = 64;
 
 /// A point in the store's own history, for telling what happened before what.
 type Moment = u64;
@@ -82,41 +87,6 @@ impl Sight {
 struct Entry {
     object: Arc<Object>,
     listed: Moment,
-}
-
-/// A key at which responses have put the view ahead of the watch.
-struct Lead {
-    version: Version,
-    /// Set if the object is deleted. The response to a delete has no version, so `version` is then its last known.
-    gone: Option<Arc<str>>,
-    /// Whether the list in progress holds the deleted object, in which case the watch will report its deletion.
-    listed: bool,
-    since: Moment,
-    /// When a response gave `version`. For a deleted object that is before `since`, or never.
-    learnt: Moment,
-}
-
-impl Lead {
-    /// Whether the lead is later than `version`, which comes from the list that `began` then. What was known before a
-    /// list never is, though after a restore its version may say so.
-    fn outranks(&self, version: &Version, began: Moment) -> bool {
-        self.learnt > began && self.version > *version
-    }
-}
-
-/// A key at which the server may hold something newer than the view.
-struct Doubt {
-    since: Moment,
-    /// A get has found nothing there. That answer has no version, so it holds only while the view shows nothing too:
-    /// an object that a late watch brings may be older than the request that raised the doubt.
-    found_absent: bool,
-}
-
-/// The versions that the watch has shown of a key with requests in flight. Only unordered versions need this.
-#[derive(Default)]
-struct Flights {
-    count: usize,
-    watched: Vec<Version>,
 }
 
 #[derive(Default)]
@@ -450,17 +420,33 @@ impl Store {
         self.set(Entry { object, listed: self.list_began });
     }
 
-    fn set(&mut self, entry: Entry) {
-        let old = match self.entries.get_mut(&entry.object.key) {
-            // Keeping the old allocation is what lets a relist run without a second copy of the store.
-            Some(held) if held.object.is(&entry.object) => return held.listed = entry.listed,
-            Some(held) => Some(std::mem::replace(held, Entry { object: entry.object.clone(), ..entry }).object),
-            None => {
-                self.entries.insert(entry.object.key.clone(), Entry { object: entry.object.clone(), ..entry });
-                None
-            }
-        };
-        self.changes.push_back(Change { key: entry.object.key.clone(), old, new: Some(entry.object) });
+    fn set(&mut self, Entry { mut object, listed }: Entry) {
+        // Whoever else holds the object is about to read it. Its echo from the watch will come with no such company.
+        let packs = object.is_packable() && Arc::get_mut(&mut object).is_some();
+        let same = self.entries.get_mut(&object.key).filter(|held| held.object.is(&object));
+        let is_change = same.is_none();
+        // Keeping the old allocation is what lets a relist run without a second copy of the store.
+        if let Some(held) = same.filter(|held| !(packs && held.object.is_packable())) {
+            return held.listed = listed;
+        }
+        if let Some(object) = Arc::get_mut(&mut object).filter(|_| packs) {
+            self.pack(object);
+        }
+        let key = object.key.clone();
+        let old = self.entries.insert(key.clone(), Entry { object: object.clone(), listed }).map(|old| old.object);
+        if is_change {
+            self.changes.push_back(Change { key, old, new: Some(object) });
+        }
+    }
+
+    /// Nothing is more like an object than its last version, and after that its neighbours by name.
+    fn pack(&self, object: &mut Object) {
+        // The store and the indexes hold on to the key that they first met.
+        let key = self.entries.get_key_value(&object.key).map_or(&object.key, |(known, _)| known).clone();
+        object.key = key.clone();
+        let before = self.entries.range(..=&key).rev().take(NEIGHBOURS);
+        let after = std::iter::once_with(|| self.entries.range(&key..).take(NEIGHBOURS)).flatten();
+        object.pack(before.chain(after).map(|(_, entry)| &*entry.object));
     }
 
     fn remove(&mut self, key: &Key) {

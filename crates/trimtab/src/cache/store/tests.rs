@@ -120,3 +120,21 @@ fn an_absence_is_forgotten_once_the_watch_has_passed_it_even_if_it_is_never_leve
     check(&mut store, "30");
     assert!(store.is_empty());
 }
+
+#[test]
+fn a_response_is_packed_when_its_echo_arrives_and_that_is_no_change() {
+    let metadata = json!({"name": "a", "uid": "u", "resourceVersion": "2"});
+    let stored = || Object::from_value(&json!({"metadata": metadata, "spec": "x".repeat(1_000), "status": 7}));
+    let (mut store, response) = (empty_at("1"), stored());
+    answer(&mut store, Reply::Object(response.clone()));
+    assert!(store.poll_change().is_some());
+
+    store.watched(stored(), false);
+    let held = store.get(&response.key).unwrap().clone();
+    assert!(!held.is_packable() && held.is(&response) && held.status() == 7);
+
+    store.begin_list();
+    store.listed(stored());
+    store.end_list("2".into());
+    assert!(Arc::ptr_eq(&held, store.get(&response.key).unwrap()) && store.poll_change().is_none());
+}

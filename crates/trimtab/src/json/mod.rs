@@ -1,6 +1,11 @@
 //! JSON as the API server understands it.
 
+mod raw;
+mod scan;
+
 use serde_json::{Map, Value};
+
+pub(crate) use self::raw::{Raw, RawMap, Reader};
 
 /// Equality in which `1.0` is `1`, since the server re-encodes numbers.
 pub(crate) fn same(a: &Value, b: &Value) -> bool {

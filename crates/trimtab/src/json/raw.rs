@@ -1,0 +1,159 @@
+//! JSON that stays text. Only the parts that are asked for are looked into, and no tree is built.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::scan::length_of_value;
+
+/// The text of one value. Two are equal if they are spelt alike.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Raw<'a>(pub(crate) &'a [u8]);
+
+impl<'a> Raw<'a> {
+    pub(crate) const NULL: Self = Self(b"null");
+
+    pub(crate) fn parse<T: Deserialize<'a>>(self) -> Option<T> {
+        serde_json::from_str(str::from_utf8(self.0).ok()?).ok()
+    }
+
+    /// The value as a tree, or null if it is nested too deeply to parse.
+    pub(crate) fn to_value(self) -> Value {
+        self.parse().unwrap_or_default()
+    }
+
+    pub(crate) fn as_str(self) -> Option<Cow<'a, str>> {
+        let [b'"', inner @ .., b'"'] = self.0 else { return None };
+        if inner.contains(&b'\\') { self.parse().map(Cow::Owned) } else { str::from_utf8(inner).ok().map(Cow::from) }
+    }
+
+    pub(crate) fn as_map(self) -> Option<RawMap<'a>> {
+        let mut members = Vec::new();
+        let member = |key: Self, json: &mut Reader<'a>| key.as_str().zip(json.value()).map(|it| members.push(it));
+        Some(Reader(self.0)).filter(|_| self != Self::NULL)?.map(member)?;
+        members.sort_by(|(a, _), (b, _)| a.cmp(b));
+        Some(RawMap(members))
+    }
+
+    pub(crate) fn as_list(self) -> Option<Vec<Self>> {
+        let mut items = Vec::new();
+        Some(Reader(self.0)).filter(|_| self != Self::NULL)?.list(|json| json.value().map(|item| items.push(item)))?;
+        Some(items)
+    }
+
+    /// [`same`](super::same) for text.
+    pub(crate) fn is_same_as(self, value: &Value) -> bool {
+        match value {
+            Value::String(text) => self.as_str().is_some_and(|own| own == **text),
+            _ => self.parse().is_some_and(|own| super::same(value, &own)),
+        }
+    }
+}
+
+/// One level of a map, by key.
+#[derive(Default)]
+pub(crate) struct RawMap<'a>(Vec<(Cow<'a, str>, Raw<'a>)>);
+
+impl<'a> RawMap<'a> {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<Raw<'a>> {
+        self.0.binary_search_by(|(known, _)| (**known).cmp(key)).ok().map(|at| self.0[at].1)
+    }
+
+    /// Like indexing a tree: null for a key that is missing.
+    pub(crate) fn at(&self, key: &str) -> Raw<'a> {
+        self.get(key).unwrap_or(Raw::NULL)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, Raw<'a>)> {
+        self.0.iter().map(|(key, value)| (&**key, *value))
+    }
+}
+
+/// Text that is still to be read. Every step gives `None` if the text ends early or has another shape.
+pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
+
+impl<'a> Reader<'a> {
+    /// Steps over `token` if it comes next.
+    pub(crate) fn eat(&mut self, token: &str) -> bool {
+        self.0.trim_ascii_start().strip_prefix(token.as_bytes()).inspect(|rest| self.0 = rest).is_some()
+    }
+
+    pub(crate) fn expect(&mut self, token: &str) -> Option<()> {
+        self.eat(token).then_some(())
+    }
+
+    pub(crate) fn value(&mut self) -> Option<Raw<'a>> {
+        let text = self.0.trim_ascii_start();
+        let value;
+        (value, self.0) = text.split_at(length_of_value(text)?);
+        Some(Raw(value))
+    }
+
+    /// A key, in its quotes, and the colon after it.
+    pub(crate) fn key(&mut self) -> Option<Raw<'a>> {
+        self.value().filter(|key| key.0.starts_with(b"\"") && self.eat(":"))
+    }
+
+    /// Reads a map, or null. `member` is given each key and must read its value.
+    pub(crate) fn map(&mut self, mut member: impl FnMut(Raw<'a>, &mut Self) -> Option<()>) -> Option<()> {
+        self.between("{", "}", |json| member(json.key()?, json))
+    }
+
+    /// Reads a list, or null. `item` must read one item.
+    pub(crate) fn list(&mut self, item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+        self.between("[", "]", item)
+    }
+
+    /// Reads a map, or null, for the values of these quoted keys. Those that are missing are null.
+    pub(crate) fn pick<const N: usize>(&mut self, keys: [&str; N]) -> Option<[Raw<'a>; N]> {
+        let mut values = [Raw::NULL; N];
+        self.map(|key, json| {
+            let value = json.value()?;
+            keys.iter().position(|wanted| wanted.as_bytes() == key.0).inspect(|at| values[*at] = value);
+            Some(())
+        })?;
+        Some(values)
+    }
+
+    fn between(&mut self, open: &str, close: &str, mut part: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+        if !self.eat(open) {
+            return self.expect("null");
+        }
+        if self.eat(close) {
+            return Some(());
+        }
+        loop {
+            part(self)?;
+            if !self.eat(",") {
+                return self.expect(close);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn spelling_makes_no_difference() {
+        let map = Raw(br#"{ "z" : [ 1.0 , null ] , "a\u003c" : "\u00e9\n" }"#).as_map().unwrap();
+        assert!(map.at("a<").is_same_as(&json!("é\n")) && !map.at("a<").is_same_as(&json!("é")));
+        assert!(map.at("z").is_same_as(&json!([1, null])) && map.at("missing").is_same_as(&Value::Null));
+        assert_eq!(map.at("z").as_list().map(|items| items.len()), Some(2));
+    }
+
+    #[test]
+    fn other_shapes_are_neither_maps_nor_lists() {
+        for text in ["null", "1", "\"{}\"", "{\"a\":1", "[1", "{1:2}", "{\"a\":1,}", "[1 2]", ""] {
+            assert!(Raw(text.as_bytes()).as_map().is_none() && Raw(text.as_bytes()).as_list().is_none(), "{text}");
+        }
+    }
+}
