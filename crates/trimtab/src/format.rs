@@ -12,6 +12,16 @@ pub(crate) const STEP: &str = "trimtab.rs/step";
 /// Annotation on a child that the server does not store as sent: a digest of what it rewrote.
 pub(crate) const REWRITES: &str = "trimtab.rs/rewrites";
 
+/// The Secret that holds that digest for the Secret with this UID, and its key there.
+pub(crate) fn rewrites_secret(uid: &str) -> String {
+    format!("trimtab-rewrites-{uid}")
+}
+pub(crate) const REWRITES_KEY: &str = "digest";
+
+/// A field of metadata that every child is applied with, empty. The server stores no empty value, so no other writer
+/// can remove it, and our entry in `managedFields` outlives a replace that removes all else that we set.
+pub(crate) const ANCHOR: &str = "generateName";
+
 /// Annotation on a child: the earlier field managers whose fields have been taken over.
 pub(crate) const TOOK_OVER: &str = "trimtab.rs/took-over";
 
@@ -84,6 +94,10 @@ mod tests {
             [CLAIM, ORIGIN, REWRITES, TOOK_OVER],
             ["trimtab.rs/owner", "trimtab.rs/origin", "trimtab.rs/rewrites", "trimtab.rs/took-over"]
         );
+        assert_eq!(
+            [ANCHOR, &rewrites_secret("1234"), REWRITES_KEY],
+            ["generateName", "trimtab-rewrites-1234", "digest"]
+        );
         assert_eq!(child_manager("pages"), "trimtab/pages");
         assert_eq!([STEP, &external_record("pages")], ["trimtab.rs/step", "external.trimtab.rs/pages"]);
         assert_eq!(external_token("pages", "uid", "bucket", "logs"), "c798072388ae406bf8438e8a041da6dd");
@@ -95,5 +109,15 @@ mod tests {
         assert_eq!(leader_lease("webpage"), "webpage-leader");
         assert_eq!(lease_holder("pod", 255), "pod_00000000000000ff");
         assert_eq!(digest(b"abc"), "ba7816bf8f01cfea414140de5dae2223");
+    }
+
+    #[test]
+    fn the_manual_lists_every_stored_name() {
+        let (source, manual) = (include_str!("format.rs"), include_str!("../../../docs/stored-format.md"));
+        let (definitions, _) = source.split_once("#[cfg(test)]").unwrap();
+        for name in definitions.split('"').skip(1).step_by(2) {
+            let mut fixed_parts = name.split(['{', '}']).step_by(2);
+            assert!(fixed_parts.all(|part| manual.contains(part)), "docs/stored-format.md lacks {name}");
+        }
     }
 }

@@ -1,16 +1,16 @@
 //! A child as the user asks for it, and as it goes to the server.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
-    KubeObject, format,
+    KubeObject,
     json::{self, map_at},
     kind::Kind,
-    object::{Claim, Key, Object, Origin},
 };
 
-/// An object for [`Context::apply`](crate::Context::apply), with options. A plain object converts into one with none.
+/// A child for [`Context::apply`](crate::Context::apply) or [`create_once`](crate::Context::create_once), with options.
+/// A plain object converts into one with none.
 ///
 /// ```
 /// # use k8s_openapi::api::apps::v1::Deployment;
@@ -89,82 +89,70 @@ pub(crate) fn normalize(body: &mut Value, kind: &Kind, status: bool) {
         metadata.retain(|key, value| !NOT_APPLIED.contains(&key.as_str()) && !json::is_empty(value));
     }
     // The server moves `stringData` into `data`, where nobody would own it and a dropped key would stay.
-    if kind.is_secret()
-        && let Some(Value::Object(plain)) = map_at(body, &[]).remove("stringData")
-    {
-        for (key, text) in plain {
-            map_at(body, &["data"]).insert(key, text.as_str().map(|text| BASE64_STANDARD.encode(text)).into());
+    if kind.is_secret() {
+        if let Some(Value::Object(plain)) = map_at(body, &[]).remove("stringData") {
+            // Anything but text goes as it is, for the server to refuse.
+            let encode = |text: Value| text.as_str().map(|text| BASE64_STANDARD.encode(text).into()).unwrap_or(text);
+            map_at(body, &["data"]).extend(plain.into_iter().map(|(key, text)| (key, encode(text))));
+        }
+        map_at(body, &[]).retain(|key, value| key != "data" || !json::is_empty(value));
+    }
+}
+
+/// Removes the nulls that stand for a `None` in the Rust type. Sent, they would claim the field and erase what another
+/// manager puts there. A null that is data, as in free-form JSON, stays: unlike a `None` it does not come back by
+/// itself after a `round_trip` through the type.
+pub(crate) fn drop_unset(body: &mut Value, round_trip: fn(Value) -> Option<Value>) {
+    if has_null(body) {
+        let mut bare = body.clone();
+        drop_nulls_shared(&mut bare, body);
+        if let Some(restored) = round_trip(bare) {
+            drop_nulls_shared(body, &restored);
         }
     }
 }
 
-/// The primary that a child is made for.
-pub(crate) struct Owner<'a> {
-    pub(crate) controller: &'a str,
-    pub(crate) kind: &'a Kind,
-    pub(crate) object: &'a Object,
-    /// Whether the child is in the primary's cluster.
-    pub(crate) same_cluster: bool,
-}
-
-impl Owner<'_> {
-    /// Whether an owner reference works from `child`. It cannot leave a namespace or a cluster.
-    pub(crate) fn reaches(&self, child: &Key) -> bool {
-        self.same_cluster && self.object.key.namespace().is_none_or(|namespace| child.namespace() == Some(namespace))
-    }
-
-    /// Marks `body` as this primary's child.
-    pub(crate) fn claim(&self, body: &mut Value, child: &Key, origin: Origin) {
-        let annotations = map_at(body, &["metadata", "annotations"]);
-        // A body built from a copy of some child must not carry that child's marks.
-        for mark in [format::ORIGIN, format::REWRITES, format::TOOK_OVER] {
-            annotations.remove(mark);
-        }
-        crate::workflow::mark_child(annotations);
-        annotations.insert(format::CLAIM.into(), Claim::annotation(self.controller, &self.object.uid, child).into());
-        annotations.extend(origin.annotation().map(|origin| (format::ORIGIN.into(), origin.into())));
-
-        if self.reaches(child) {
-            let ours = json!({
-                "apiVersion": self.kind.resource.api_version,
-                "kind": self.kind.resource.kind,
-                "name": self.object.key.name(),
-                "uid": &*self.object.uid,
-                "controller": true,
-                "blockOwnerDeletion": true,
-            });
-            let others = json::items(&body["metadata"]["ownerReferences"]).iter().filter(|o| o["uid"] != ours["uid"]);
-            let references = others.cloned().chain([ours.clone()]).collect();
-            map_at(body, &["metadata"]).insert("ownerReferences".into(), references);
-        }
-    }
-
-    /// What `object` is to this primary.
-    pub(crate) fn standing(&self, object: &Object) -> Standing {
-        let uid = &*self.object.uid;
-        let claimed = object.claim.as_ref().map(|claim| *claim.controller == *self.controller && *claim.owner == *uid);
-        let referenced = object.controlled_by.as_deref().map(|owner| owner == uid);
-        match (referenced, claimed) {
-            (Some(false), _) => Standing::Taken,
-            (Some(true), Some(false)) => Standing::Taken,
-            (Some(true), _) => Standing::Ours,
-            (None, Some(true)) if self.reaches(&object.key) => Standing::Stripped,
-            (None, Some(true)) => Standing::Ours,
-            // Such a child has no reference to lose, so its claim is all that says another primary has it.
-            (None, Some(false)) if !self.reaches(&object.key) => Standing::Taken,
-            (None, None) if object.is_applied_by(&format::child_manager(self.controller)) => Standing::Stripped,
-            (None, _) => Standing::Stranger,
-        }
+fn has_null(value: &Value) -> bool {
+    match value {
+        Value::Object(map) => map.values().any(has_null),
+        Value::Array(items) => items.iter().any(has_null),
+        other => other.is_null(),
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Standing {
-    Ours,
-    /// Ours, but without its owner reference. That is drift, unless the primary is being deleted and has orphaned it.
-    Stripped,
-    /// Nobody's, and so open to adoption.
-    Stranger,
-    /// Another owner's, or another controller's.
-    Taken,
+fn drop_nulls_shared(value: &mut Value, other: &Value) {
+    match value {
+        Value::Object(map) => map.retain(|key, value| {
+            let Some(other) = other.get(key) else { return true };
+            drop_nulls_shared(value, other);
+            !(value.is_null() && other.is_null())
+        }),
+        Value::Array(items) => {
+            items.iter_mut().zip(json::items(other)).for_each(|(item, other)| drop_nulls_shared(item, other));
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::{Deserialize, Serialize};
+    use serde_json::json;
+
+    use super::*;
+
+    #[derive(Deserialize, Serialize)]
+    struct Release {
+        replicas: Option<i32>,
+        parts: Vec<Release>,
+        values: Value,
+    }
+
+    #[test]
+    fn a_none_is_left_out_and_a_null_that_is_data_stays() {
+        let part = json!({"replicas": null, "parts": [], "values": {"probe": null}});
+        let mut body = json!({"replicas": 1, "parts": [part], "values": [null]});
+        drop_unset(&mut body, |bare| serde_json::to_value(Release::deserialize(bare).ok()?).ok());
+        assert_eq!(body, json!({"replicas": 1, "parts": [{"parts": [], "values": {"probe": null}}], "values": [null]}));
+    }
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::fields;
+use super::{Child, fields};
 use crate::{
     Result,
     api::Request,
-    json,
+    format, json,
     kind::Address,
     object::Object,
     pass::{Pass, Verb, Write},
@@ -23,41 +23,59 @@ impl Pass {
         Ok(object.get_mut("metadata").map(Value::take).unwrap_or_default())
     }
 
-    /// The manager that holds `field` now.
-    pub(super) async fn rival(&self, address: &Address, field: &str) -> Option<String> {
-        let metadata = self.fetch_metadata(address).await.ok()?;
-        let mut entries = json::items(&metadata["managedFields"]).iter();
-        let rival =
-            entries.find(|e| e["manager"] != *self.plan.child_manager && fields::holds(&e["fieldsV1"], field))?;
-        rival["manager"].as_str().map(str::to_owned)
+    /// Another manager that holds one of the `contested` fields now, and that field.
+    pub(super) async fn rival<'f>(&self, address: &Address, contested: &'f [String]) -> (String, &'f str) {
+        let metadata = self.fetch_metadata(address).await.unwrap_or_default();
+        let mut others = json::items(&metadata["managedFields"]).iter().filter(|entry| !self.is_our_entry(entry));
+        let holder = others.find_map(|entry| {
+            let field = contested.iter().find(|field| fields::holds(&entry["fieldsV1"], field))?;
+            Some((entry["manager"].as_str()?.to_owned(), field.as_str()))
+        });
+        // Nobody holds a field that has been removed.
+        holder.unwrap_or_else(|| ("another writer".into(), contested.first().map_or("", String::as_str)))
     }
 
-    /// Moves the fields of the `earlier` managers into our own set, so that our next apply removes those it leaves
-    /// out. Returns `false` if `live` is behind the server and the caller must look again.
-    pub(super) async fn take_over(&self, address: &Address, live: &Arc<Object>, earlier: &[String]) -> Result<bool> {
+    /// Edits `managedFields` where the next apply would otherwise share its fields with a manager that will never write
+    /// again, so that they could never be removed: one that is to be taken over, or the stand-in that the server
+    /// invents for an object whose entries have been cleared. Returns `None` if `live` is behind the server.
+    pub(super) async fn prepare_managers(&self, child: &Child<'_>, live: &Arc<Object>) -> Result<Option<Arc<Object>>> {
+        let (address, earlier) = (&child.address, &child.options.take_over);
+        let due = !earlier.is_empty() && live.metadata().annotations.get(format::TOOK_OVER) != Some(&earlier.join(","));
+        if !due && live.is_applied_by(&self.plan.child_manager) {
+            return Ok(Some(live.clone()));
+        }
         let metadata = self.fetch_metadata(address).await?;
         if metadata["resourceVersion"] != live.version.as_str() {
             self.shared.refresh(address).await?;
-            return Ok(false);
+            return Ok(None);
         }
-        let is_earlier = |entry: &Value| earlier.iter().any(|manager| entry["manager"] == **manager);
-        let is_ours = |entry: &Value| entry["manager"] == *self.plan.child_manager && entry["operation"] == "Apply";
-        let (merged, mut entries): (Vec<_>, Vec<_>) = (json::items(&metadata["managedFields"]).iter().cloned())
-            .partition(|entry| entry["subresource"].is_null() && (is_earlier(entry) || is_ours(entry)));
-        let Some(first) = merged.iter().find(|entry| is_earlier(entry)) else { return Ok(true) };
 
-        let mut fields = json!({});
-        merged.iter().for_each(|entry| json_patch::merge(&mut fields, &entry["fieldsV1"]));
+        let all = json::items(&metadata["managedFields"]);
+        let is_earlier = |entry: &Value| {
+            due && entry["subresource"].is_null() && earlier.iter().any(|manager| entry["manager"] == **manager)
+        };
+        let api_version = match all.iter().find(|entry| is_earlier(entry)) {
+            Some(first) => first["apiVersion"].clone(),
+            None if all.is_empty() => child.kind.resource.api_version.as_str().into(),
+            None => return Ok(Some(live.clone())),
+        };
+        let (merged, mut entries): (Vec<_>, Vec<_>) =
+            all.iter().cloned().partition(|entry| is_earlier(entry) || self.is_our_entry(entry));
+        let mut fields = json!({"f:metadata": {format!("f:{}", format::ANCHOR): {}}});
+        merged.iter().filter_map(|entry| entry.get("fieldsV1")).for_each(|set| json_patch::merge(&mut fields, set));
         entries.push(json!({
             "manager": &*self.plan.child_manager,
             "operation": "Apply",
-            "apiVersion": first["apiVersion"],
+            "apiVersion": api_version,
             "fieldsType": "FieldsV1",
             "fieldsV1": fields,
         }));
         // The write is conditional on the version just fetched, so the entries that stay go back exactly as they are.
         let write = Write::new(Verb::Merge, json!({"metadata": {"managedFields": entries}}));
-        self.send(address, Some(live), write).await?;
-        Ok(false)
+        Ok(self.send(address, Some(live), write).await?.map(|written| written.object))
+    }
+
+    fn is_our_entry(&self, entry: &Value) -> bool {
+        entry["manager"] == *self.plan.child_manager && entry["operation"] == "Apply" && entry["subresource"].is_null()
     }
 }

@@ -1,31 +1,28 @@
 //! Making a child what a pass asks for, with no request if it already is.
-//!
-//! Where the server stores our fields as sent, comparing them is exact. Where it rewrites them (a quantity, a default,
-//! a webhook), the differences that remain right after an apply are the server's doing. Their digest goes on the
-//! object, and the same differences are from then on no reason to write, after a restart too.
 
 mod desired;
 pub(crate) mod fields;
 mod fight;
 pub(crate) mod health;
 mod managers;
+mod ownership;
 mod prune;
+mod rewrites;
 
-use std::{
-    hash::BuildHasher,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{hash::BuildHasher, sync::Arc, time::Instant};
 
 use serde_json::{Value, json};
 
 pub use self::desired::Desired;
-pub(crate) use self::desired::{Options, Owner, Standing, normalize};
+pub(crate) use self::{
+    desired::{Options, drop_unset, normalize},
+    ownership::{Owner, Standing},
+};
 use self::{fields::Difference, fight::Fight, health::Health};
 use crate::{
-    Error, Result, format,
+    Error, Event, Result, format,
     interest::Lens,
-    json::map_at,
+    json::{self, map_at},
     kind::{Address, Kind},
     object::{Object, Origin, View},
     pass::{Pass, Verb, Write},
@@ -51,14 +48,19 @@ impl Child<'_> {
 /// What the passes of one primary remember about a child. Most children need nothing.
 #[derive(Default)]
 pub(crate) struct Memo {
-    /// The digest of the server's rewrites, where it cannot go on the object.
+    /// The digest of the server's rewrites, where it could not be stored.
     rewrites: Option<String>,
     fight: Option<Fight>,
+    /// Whether the running pass has generated this name.
+    pub(crate) generated: bool,
 }
 
 impl Memo {
-    pub(crate) fn is_needed(&self, now: Instant) -> bool {
-        self.rewrites.is_some() || self.fight.as_ref().is_some_and(|fight| !fight.is_over(now))
+    /// Returns whether anything is left for the next pass.
+    pub(crate) fn end_pass(&mut self, now: Instant) -> bool {
+        self.generated = false;
+        self.fight.take_if(|fight| fight.is_over(now));
+        self.rewrites.is_some() || self.fight.is_some()
     }
 }
 
@@ -66,6 +68,7 @@ impl Pass {
     pub(crate) async fn apply(&self, mut child: Child<'_>) -> Result<Arc<Object>> {
         normalize(&mut child.body, child.kind, false);
         self.with_owner(&child.address, |owner| owner.claim(&mut child.body, &child.address.key, child.origin));
+        map_at(&mut child.body, &["metadata"]).insert(format::ANCHOR.into(), "".into());
         if !child.options.take_over.is_empty() {
             let managers = child.options.take_over.join(",");
             map_at(&mut child.body, &["metadata", "annotations"]).insert(format::TOOK_OVER.into(), managers.into());
@@ -91,42 +94,64 @@ impl Pass {
 
     async fn converge(&self, child: &Child<'_>) -> Result<Arc<Object>> {
         let address = &child.address;
-        let mut may_record = true;
+        let mut annotated = false;
         for _ in self.attempts() {
-            let current = self.shared.stored(address).await?;
-            if let Some(live) = &current {
-                let standing = self.check_standing(child, live)?;
-                let differences = self.differences(child, live);
-                let exists_once = child.origin == Origin::Once && standing == Standing::Ours;
-                if exists_once || self.accounts_for(address, live, &differences) {
-                    self.plan.metrics.writes_skipped.inc();
-                    return Ok(live.clone());
-                }
-                if !self.prepare_update(child, live, standing).await? {
-                    continue;
-                }
-                if self.yields_in_fight(child, &differences).await {
-                    return Ok(live.clone());
-                }
-            } else {
-                self.prepare_creation(address).await?;
-            }
-
-            let Some(stored) = self.send_apply(child, current.as_ref()).await? else { continue };
-            let rewrites = self.differences(child, &stored);
-            if child.origin == Origin::Once || self.accounts_for(address, &stored, &rewrites) {
+            let stored = match self.shared.stored(address).await? {
+                None => self.make(child).await?,
+                Some(live) => match self.repair(child, &live).await? {
+                    Some(stored) if Arc::ptr_eq(&stored, &live) => {
+                        self.plan.metrics.writes_skipped.inc_by((!annotated).into());
+                        return Ok(live);
+                    }
+                    stored => stored,
+                },
+            };
+            let Some(stored) = stored else { continue };
+            if child.origin == Origin::Once || self.record_rewrites(child, &stored, !annotated).await? {
                 return Ok(stored);
             }
-            // A digest of a Secret's data would let anyone who sees its metadata test guesses.
-            let secret = child.kind.is_secret() && rewrites.iter().any(|rewrite| rewrite.path.starts_with(".data"));
-            if secret || !std::mem::take(&mut may_record) {
-                self.with_memo(address, |memo| memo.rewrites = Some(fields::digest(&rewrites)));
-                return Ok(stored);
-            }
-            let record = json!({"metadata": {"annotations": {format::REWRITES: fields::digest(&rewrites)}}});
-            self.send(address, Some(&stored), Write::new(Verb::Annotate, record)).await?;
+            annotated = true;
         }
         Err(self.contended(address))
+    }
+
+    /// Like each step below, this returns `None` if the object has moved on and must be looked at again.
+    async fn make(&self, child: &Child<'_>) -> Result<Option<Arc<Object>>> {
+        // The events of a child can arrive before the deletion mark of its primary. So before undoing what could be
+        // the garbage collector's work, ask the server.
+        let of_a_child = |lens: &Lens| matches!(lens, Lens::Fields(_) | Lens::Ownership);
+        let vanished = self.shared.engine().earlier_lenses(self.id, &child.address).iter().any(of_a_child);
+        if vanished {
+            self.confirm_primary().await?;
+        }
+        self.hold_primary_for(&child.address).await?;
+        self.send_apply(child, None).await
+    }
+
+    /// Returns `live` itself if it needs no write, or none yet.
+    async fn repair(&self, child: &Child<'_>, live: &Arc<Object>) -> Result<Option<Arc<Object>>> {
+        match self.check_standing(child, live)? {
+            Standing::Ours => {}
+            // It has been orphaned. With its reference back, it would go with the primary.
+            Standing::Stripped if self.primary().is_deleting() => return Ok(Some(live.clone())),
+            _ => self.confirm_primary().await?,
+        }
+        self.hold_primary_for(&child.address).await?;
+        if child.origin == Origin::Once {
+            return self.restore_marks(child, live).await;
+        }
+
+        let differences = self.differences(child, live);
+        if self.are_known_rewrites(child, live, &differences).await? || self.yields_in_fight(child, &differences).await
+        {
+            return Ok(Some(live.clone()));
+        }
+        let Some(live) = self.prepare_managers(child, live).await? else { return Ok(None) };
+        let stored = self.send_apply(child, Some(&live)).await?;
+        if stored.is_some() {
+            self.with_memo(&child.address, |memo| memo.fight.as_mut().map(|fight| fight.repaired(Instant::now())));
+        }
+        Ok(stored)
     }
 
     /// Ends the pass as waiting if `live` is not for us to write.
@@ -145,83 +170,54 @@ impl Pass {
     }
 
     fn differences(&self, child: &Child<'_>, live: &Object) -> Vec<Difference> {
-        fields::differences(&child.body, &self.plan.child_manager, false, &View::new(child.kind, live))
+        let mut found = fields::differences(&child.body, &self.plan.child_manager, false, &View::new(child.kind, live));
+        found.retain(|difference| difference.path.strip_prefix(".metadata.") != Some(format::ANCHOR));
+        found
     }
 
-    /// Whether `differences` are just what the server is known to make of this desired object.
-    fn accounts_for(&self, address: &Address, live: &Object, differences: &[Difference]) -> bool {
-        differences.is_empty() || {
-            let digest = Some(fields::digest(differences));
-            live.metadata().annotations.remove(format::REWRITES) == digest
-                || self.with_memo(address, |memo| memo.rewrites == digest)
+    /// What `create_once` generated stays. Only the marks of ownership are put back.
+    async fn restore_marks(&self, child: &Child<'_>, live: &Arc<Object>) -> Result<Option<Arc<Object>>> {
+        let stored = View::new(child.kind, live).json()["metadata"].clone();
+        let mut marks = json!({"metadata": {"ownerReferences": stored["ownerReferences"]}});
+        self.with_owner(&child.address, |owner| owner.claim(&mut marks, &child.address.key, Origin::Once));
+        let mut marked = stored.clone();
+        json_patch::merge(&mut marked, &marks["metadata"]);
+        if json::same(&marked, &stored) {
+            return Ok(Some(live.clone()));
         }
-    }
-
-    /// The events of a child can arrive before the deletion mark of its primary. So before undoing what looks like
-    /// drift but could be the garbage collector's work, ask the server.
-    pub(crate) async fn prepare_creation(&self, address: &Address) -> Result<()> {
-        let lens = self.fields_lens();
-        let vanished = self.shared.engine().earlier_lenses(self.id, address).iter().any(|earlier| earlier.is(&lens));
-        if vanished {
-            self.confirm_primary().await?;
-        }
-        self.hold_primary_for(address).await
-    }
-
-    /// Returns `false` if `live` has moved on and must be looked at again.
-    async fn prepare_update(&self, child: &Child<'_>, live: &Arc<Object>, standing: Standing) -> Result<bool> {
-        if standing != Standing::Ours {
-            self.confirm_primary().await?;
-        }
-        self.hold_primary_for(&child.address).await?;
-        let earlier = &child.options.take_over;
-        if earlier.is_empty() || live.metadata().annotations.get(format::TOOK_OVER) == Some(&earlier.join(",")) {
-            return Ok(true);
-        }
-        self.take_over(&child.address, live, earlier).await
+        Ok(self.send(&child.address, Some(live), Write::new(Verb::Merge, marks)).await?.map(|written| written.object))
     }
 
     /// Puts off the repair of a field that another writer keeps changing back.
     async fn yields_in_fight(&self, child: &Child<'_>, differences: &[Difference]) -> bool {
-        let Some(field) = differences.iter().max_by_key(|difference| difference.is_drift()) else { return false };
+        // The server's own rewrites are among the differences, and are to blame only if nothing else is.
+        let drifted = differences.iter().any(Difference::is_drift);
+        let fields = differences.iter().filter(|it| it.is_drift() == drifted).map(|it| it.path.clone()).collect();
         let asked = foldhash::quality::FixedState::default().hash_one(&child.body);
-        let pause = |memo: &mut Memo| Fight::pause(&mut memo.fight, asked, &field.path, Instant::now());
-        let Some(pause): Option<Duration> = self.with_memo(&child.address, pause) else { return false };
+        let pause = |memo: &mut Memo| Fight::pause(&mut memo.fight, asked, fields, Instant::now());
+        let Some((pause, contested)) = self.with_memo(&child.address, pause) else { return false };
 
-        let rival = self.rival(&child.address, &field.path).await.unwrap_or_else(|| "another writer".into());
-        let message = format!("{rival} keeps changing {} of {} {}", field.path, child.kind, child.address.key);
+        let (rival, field) = self.rival(&child.address, &contested).await;
+        let message = format!("{rival} keeps changing {field} of {} {}", child.kind, child.address.key);
         tracing::warn!("{message}; repairing it in {pause:.0?}");
         self.plan.metrics.fights.inc();
+        // A pass that ends early has a reason of its own for `Ready`, and some primaries have no such condition.
+        self.record(Event::warning("FieldConflict", &message));
         self.note_unready(Error::wait(message).reason("FieldConflict").after(pause));
         true
     }
 
-    /// Returns `None` if the object must be looked at again.
     async fn send_apply(&self, child: &Child<'_>, live: Option<&Arc<Object>>) -> Result<Option<Arc<Object>>> {
         let address = &child.address;
-        let write = match (child.origin, live) {
-            // What was generated stays. Only the marks of ownership are put back.
-            (Origin::Once, Some(live)) => {
-                let references = View::new(child.kind, live).json()["metadata"]["ownerReferences"].clone();
-                let mut marks = json!({"metadata": {"ownerReferences": references}});
-                self.with_owner(address, |owner| owner.claim(&mut marks, &address.key, Origin::Once));
-                Write::new(Verb::Merge, marks)
-            }
-            _ => Write::new(Verb::Apply(self.plan.child_manager.clone()), child.body.clone()),
-        };
+        let write = Write::new(Verb::Apply(self.plan.child_manager.clone()), child.body.clone());
         match self.send(address, live, write).await {
-            Ok(Some(written)) => {
-                if live.is_some() {
-                    self.with_memo(address, |memo| memo.fight.as_mut().map(|fight| fight.repaired(Instant::now())));
-                }
-                Ok(Some(written.object))
-            }
-            Ok(None) => Ok(None),
-            Err(error) if child.options.replace && error.reason == "ImmutableField" => {
+            Ok(written) => Ok(written.map(|written| written.object)),
+            Err(error) if child.options.replace && live.is_some() && error.reason == "ImmutableField" => {
                 self.send(address, live, Write::delete()).await.map(|_| None)
             }
             Err(error) => {
-                self.look(address, Lens::Ownership, live);
+                // Whoever undoes the drift that cannot be repaired, or deletes the child, ends the failure.
+                self.look(address, self.fields_lens(), live);
                 Err(error)
             }
         }
@@ -252,3 +248,7 @@ pub(crate) fn readiness(kind: &Kind, object: &Object) -> Result<()> {
     };
     Err(Error::wait(format_args!("{kind} {} {state}", object.key)).reason(reason))
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/children.md")]
+struct Manual;

@@ -10,7 +10,7 @@ use crate::{
     controller::Declared,
     interest::{Depth, Lens, SetLens},
     kind::Address,
-    object::{Object, Origin},
+    object::{Key, Object, Origin},
     pass::{Pass, Write},
 };
 
@@ -33,7 +33,8 @@ impl Pass {
             for (key, child) in self.children(declared) {
                 let address = Address { kind: declared.id, key };
                 let origin = child.claim.as_ref().map(|claim| claim.origin);
-                if child.is_deleting() || origin == Some(Origin::Create) || self.is_kept(&address) {
+                let wanted = origin == Some(Origin::Create) || self.is_kept_at_any_version(declared, &address.key);
+                if wanted || child.is_deleting() || self.standing(&address, &child) == Standing::Taken {
                     continue;
                 }
                 if (declared.kind.can_hold_data() || origin == Some(Origin::Once)) && !declared.prunes_data {
@@ -44,6 +45,12 @@ impl Pass {
             }
         }
         Ok(spared)
+    }
+
+    /// A controller that moves to a new API version may declare the old one too, where the same objects show.
+    fn is_kept_at_any_version(&self, declared: &Declared, key: &Key) -> bool {
+        let mut versions = self.kinds().into_iter().filter(|other| other.kind.shares_storage_with(&declared.kind));
+        versions.any(|version| self.is_kept(&Address { kind: version.id, key: key.clone() }))
     }
 
     /// Deletes the child at `address`, and follows it until it has gone. Anything else there is left alone.
@@ -70,16 +77,13 @@ impl Pass {
     }
 
     async fn delete_child(&self, address: &Address) -> Result<Option<Arc<Object>>> {
-        let primary = self.primary();
-        let orphaning = primary.is_deleting() && primary.metadata().finalizers.iter().any(|name| name == "orphan");
+        let deleting = self.primary().is_deleting();
         for _ in self.attempts() {
             let current = self.shared.stored(address).await?;
-            let Some(child) = current.as_ref().filter(|child| !child.is_deleting() && !orphaning) else {
-                return Ok(current);
-            };
+            let Some(child) = current.as_ref().filter(|child| !child.is_deleting()) else { return Ok(current) };
             match self.standing(address, child) {
-                Standing::Ours => {}
-                Standing::Stripped if !primary.is_deleting() => self.confirm_primary().await?,
+                Standing::Ours if !deleting || !self.is_orphaned(address).await? => {}
+                Standing::Stripped if !deleting => self.confirm_primary().await?,
                 _ => return Ok(current),
             }
             if let Some(written) = self.send(address, Some(child), Write::delete()).await? {
@@ -87,5 +91,23 @@ impl Pass {
             }
         }
         Err(self.contended(address))
+    }
+
+    /// Whether the deleted primary is to leave `child` behind. The `orphan` finalizer says so only until the garbage
+    /// collector has taken the owner references off. If we missed it, only a sibling can tell for a child without one.
+    async fn is_orphaned(&self, child: &Address) -> Result<bool> {
+        if self.shared.engine().orphans(self.id) {
+            return Ok(true);
+        }
+        if self.reaches(child) {
+            return Ok(false);
+        }
+        let sibling = self.plan.kinds.iter().find_map(|declared| {
+            let mut children = self.children(declared).into_keys().map(|key| Address { kind: declared.id, key });
+            children.find(|sibling| self.reaches(sibling))
+        });
+        let Some(sibling) = sibling else { return Ok(false) };
+        self.shared.refresh(&sibling).await?;
+        Ok(self.shared.stored(&sibling).await?.is_some_and(|it| self.standing(&sibling, &it) == Standing::Stripped))
     }
 }

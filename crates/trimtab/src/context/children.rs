@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Context, Given, Live, Name};
 use crate::{
     Cleanup, Desired, Error, KubeObject, Result,
-    apply::{Child, Options},
+    apply::{Child, Options, drop_unset},
     controller::Access,
     format,
     kind::{Address, Kind},
@@ -21,18 +21,16 @@ impl<K> Context<K> {
     /// Makes `desired` exist as a child of the primary, and sends no request if it already does.
     ///
     /// Name and namespace default to the primary's. With `generateName`, the name is that prefix and a suffix that
-    /// is the same on every pass. Drift in the fields given here is repaired, other managers' fields are left alone,
-    /// and a field that is left out goes. A child that a later complete pass does not apply is pruned.
+    /// is the same on every pass, so each child needs a prefix of its own. Drift in the fields given here is repaired,
+    /// other managers' fields are left alone, and a field that is left out goes. A child that a later complete pass
+    /// does not apply is pruned.
     pub async fn apply<T: KubeObject>(&self, desired: impl Into<Desired<T>>) -> Result<Live<'_, T>> {
-        let Desired { object, options } = desired.into();
-        let (kind, address, object) = self.pass.declare(self.given(&object), Origin::Apply, options).await?;
-        Ok(Live::new(&self.pass, kind, address, object))
+        self.declare(desired.into(), Origin::Apply).await
     }
 
     /// Like [`apply`](Self::apply), but a child that exists is never changed. For generated values such as passwords.
-    pub async fn create_once<T: KubeObject>(&self, object: T) -> Result<Live<'_, T>> {
-        let (kind, address, object) = self.pass.declare(self.given(&object), Origin::Once, Options::default()).await?;
-        Ok(Live::new(&self.pass, kind, address, object))
+    pub async fn create_once<T: KubeObject>(&self, desired: impl Into<Desired<T>>) -> Result<Live<'_, T>> {
+        self.declare(desired.into(), Origin::Once).await
     }
 
     /// Spares a child from pruning without applying or reading it.
@@ -47,6 +45,15 @@ impl<K> Context<K> {
     pub async fn remove<T: KubeObject>(&self, name: impl Into<Name>) -> Result<Cleanup> {
         let (_, address) = self.pass.needed(self.pass.locate(&self.kind_of::<T>(), &name.into(), Access::Own))?;
         self.pass.needed_to_end(self.pass.remove(&address)).await
+    }
+
+    async fn declare<T: KubeObject>(&self, desired: Desired<T>, origin: Origin) -> Result<Live<'_, T>> {
+        let given = self.given(&desired.object).map(|mut given| {
+            drop_unset(&mut given.body, |bare| serde_json::to_value(T::deserialize(bare).ok()?).ok());
+            given
+        });
+        let (kind, address, object) = self.pass.declare(given, origin, desired.options).await?;
+        Ok(Live::new(&self.pass, kind, address, object))
     }
 }
 
@@ -64,8 +71,14 @@ impl Pass {
                 let message = format!("{} is declared as retired, so it cannot be applied", declared.kind);
                 return Err(Error::terminal(message).reason("Undeclared"));
             }
-            let name = self.name_for(&given, |prefix| format!("{}/{}/{prefix}", self.plan.name, self.primary().uid));
+            let name = self.name_for(&given, |prefix| stable_seed(&self.plan.name, &self.primary().uid, prefix));
             let address = self.address_of(declared, given.metadata("namespace"), &name)?;
+            if let (None, Some(prefix)) = (given.metadata("name"), given.metadata("generateName"))
+                && self.with_memo(&address, |memo| std::mem::replace(&mut memo.generated, true))
+            {
+                let message = format!("each {} needs a generateName of its own, not {prefix:?} again", declared.kind);
+                return Err(Error::terminal(message));
+            }
             self.keep(&address);
             let child = Child { address: address.clone(), kind: &declared.kind, body: given.body, origin, options };
             Ok((&*declared.kind, address, self.apply(child).await?))
@@ -83,6 +96,10 @@ impl Pass {
     }
 }
 
+fn stable_seed(controller: &str, primary: &str, prefix: &str) -> String {
+    format!("{controller}/{primary}/{prefix}")
+}
+
 fn generated_name(prefix: &str, seed: &str) -> String {
     [&prefix[..prefix.floor_char_boundary(MAX_PREFIX)], &format::digest(seed.as_bytes())[..SUFFIX]].concat()
 }
@@ -93,6 +110,7 @@ mod tests {
 
     #[test]
     fn generated_names_never_change_and_fit_in_a_label() {
+        assert_eq!(stable_seed("pages", "1234", "job-"), "pages/1234/job-");
         assert_eq!(generated_name("job-", "abc"), "job-ba7816bf");
         assert_eq!(generated_name(&"x".repeat(100), "abc").len(), 63);
     }

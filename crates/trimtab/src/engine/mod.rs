@@ -193,11 +193,13 @@ impl<M: Default> Engine<M> {
         let key = &change.address.key;
         let known = self.controllers[controller].primaries.get(key).copied();
         if let Some(id) = known {
+            let same = change.new.as_ref().filter(|new| new.uid == self.primaries[id].uid);
+            self.primaries[id].orphans |= same.is_some_and(|new| new.is_orphaning());
             // A running primary is judged when its pass ends.
             if self.follow_departure(id, change) || self.primaries[id].run.is_some() {
                 return;
             }
-            if change.new.as_ref().is_some_and(|new| new.uid == self.primaries[id].uid) {
+            if same.is_some() {
                 return self.controllers[controller].queue.push(id, cause);
             }
             self.forget(id);
@@ -272,6 +274,11 @@ impl<M: Default> Engine<M> {
     /// The primary in the present view, unless it has gone or been replaced.
     pub(crate) fn present(&self, id: PrimaryId) -> Option<&Arc<Object>> {
         self.cache.get(&self.address(id)).filter(|object| object.uid == self.primaries[id].uid)
+    }
+
+    /// Whether the primary has been seen to be deleted with the policy that leaves its children behind.
+    pub(crate) fn orphans(&self, id: PrimaryId) -> bool {
+        self.primaries[id].orphans
     }
 
     fn address(&self, id: PrimaryId) -> Address {

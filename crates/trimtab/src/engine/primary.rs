@@ -18,6 +18,8 @@ pub(super) struct Primary<M> {
     /// Timed retries since the last pass that did not fail.
     pub(super) retries: u32,
     pub(super) bucket: Bucket,
+    /// Whether any version has been seen to orphan its children. The garbage collector soon removes the sign.
+    pub(super) orphans: bool,
     pub(super) memory: M,
     /// Its last known state, from when it left the view until its controller has heard of that.
     pub(super) departed: Option<Arc<Object>>,
@@ -33,6 +35,7 @@ impl<M: Default> Primary<M> {
             uid,
             retries: 0,
             bucket: Bucket::default(),
+            orphans: object.is_orphaning(),
             memory: M::default(),
             departed: None,
             run: None,

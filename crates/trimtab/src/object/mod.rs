@@ -57,11 +57,19 @@ pub(crate) struct Metadata {
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) annotations: BTreeMap<String, String>,
     pub(crate) finalizers: Vec<String>,
+    /// In UTC and to the second, so that the order of the text is that of time.
+    #[serde(rename = "creationTimestamp")]
+    pub(crate) created: Option<String>,
 }
 
 impl Object {
     pub(crate) fn is_deleting(&self) -> bool {
         self.life != Life::Alive
+    }
+
+    /// Whether it is being deleted, and the garbage collector has yet to release its dependents.
+    pub(crate) fn is_orphaning(&self) -> bool {
+        self.is_deleting() && self.metadata().finalizers.iter().any(|name| name == "orphan")
     }
 
     /// The bytes of JSON that it stands for. It usually takes far fewer.

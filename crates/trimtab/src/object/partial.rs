@@ -24,7 +24,7 @@ pub(super) enum Form {
 impl Object {
     /// Other people's annotations go too: `kubectl apply` keeps a copy of the whole object in one.
     pub(crate) fn head(&self) -> Arc<Self> {
-        let Metadata { labels, mut annotations, finalizers } = self.metadata();
+        let Metadata { labels, mut annotations, finalizers, .. } = self.metadata();
         annotations.retain(|key, _| key.contains("trimtab.rs/"));
         let kept = [("labels", json!(labels)), ("annotations", json!(annotations)), ("finalizers", json!(finalizers))];
         let kept = kept.into_iter().filter(|(_, value)| !crate::json::is_empty(value));

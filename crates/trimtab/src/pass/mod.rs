@@ -261,7 +261,7 @@ impl Pass {
 impl Drop for Pass {
     fn drop(&mut self) {
         let (State { memory, ending, kept, looked_outside, .. }, now) = (self.state.get_mut(), Instant::now());
-        memory.children.retain(|child, memo| memo.is_needed(now) && (!ending.complete || kept.contains(child)));
+        memory.children.retain(|child, memo| memo.end_pass(now) && (!ending.complete || kept.contains(child)));
         memory.children.shrink_to_fit();
         memory.kinds.retain_mut(|held| std::mem::take(&mut held.declared) || !ending.complete);
         if *looked_outside {

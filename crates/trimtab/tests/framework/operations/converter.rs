@@ -1,72 +1,17 @@
-//! A conversion webhook that changes only the version, and can be switched off.
+//! A conversion webhook that changes only the version.
 
-use std::{
-    convert::Infallible,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
-
-use base64::{Engine, prelude::BASE64_STANDARD};
-use http::{Request, Response, header::CONTENT_TYPE};
-use http_body_util::BodyExt;
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
-use tokio_rustls::{
-    TlsAcceptor,
-    rustls::{ServerConfig, crypto::ring, pki_types::PrivateKeyDer},
-};
 
-pub(super) struct Converter {
-    /// For a CRD's `spec.conversion`.
-    pub(super) conversion: Value,
-    down: Arc<AtomicBool>,
-}
+use crate::support::Hook;
 
-impl Converter {
-    pub(super) async fn start() -> Self {
-        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-        let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
-        #[allow(deprecated, reason = "it is kube's default provider")]
-        let config = ServerConfig::builder_with_provider(Arc::new(ring::default_provider()));
-        let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-        let tls = TlsAcceptor::from(Arc::new(config.with_single_cert(vec![identity.cert.der().clone()], key).unwrap()));
-
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let client = json!({
-            "url": format!("https://{}", listener.local_addr().unwrap()),
-            "caBundle": BASE64_STANDARD.encode(identity.cert.pem()),
-        });
-        let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": client});
-        let converter = Self { conversion: json!({"strategy": "Webhook", "webhook": webhook}), down: Arc::default() };
-
-        let down = converter.down.clone();
-        tokio::spawn(async move {
-            while let Ok((stream, _)) = listener.accept().await {
-                if !down.load(Relaxed)
-                    && let Ok(stream) = tls.accept(stream).await
-                {
-                    let server = http1::Builder::new().keep_alive(false).clone();
-                    tokio::spawn(server.serve_connection(TokioIo::new(stream), service_fn(convert)));
-                }
-            }
-        });
-        converter
-    }
-
-    pub(super) fn set_down(&self, down: bool) {
-        self.down.store(down, Relaxed);
-    }
-}
-
-async fn convert(request: Request<Incoming>) -> Result<Response<String>, Infallible> {
-    let mut review: Value = serde_json::from_slice(&request.collect().await.unwrap().to_bytes()).unwrap();
-    let asked = review["request"].take();
-    let mut objects = asked["objects"].as_array().unwrap().clone();
-    objects.iter_mut().for_each(|object| object["apiVersion"] = asked["desiredAPIVersion"].clone());
-    review["response"] = json!({"uid": asked["uid"], "result": {"status": "Success"}, "convertedObjects": objects});
-    Ok(Response::builder().header(CONTENT_TYPE, "application/json").body(review.to_string()).unwrap())
+/// The webhook, and the `spec.conversion` of a CRD that uses it.
+pub(super) async fn start() -> (Hook, Value) {
+    let hook = Hook::start(|asked| {
+        let mut objects = asked["objects"].as_array().unwrap().clone();
+        objects.iter_mut().for_each(|object| object["apiVersion"] = asked["desiredAPIVersion"].clone());
+        json!({"result": {"status": "Success"}, "convertedObjects": objects})
+    })
+    .await;
+    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": hook.client_config});
+    (hook, json!({"strategy": "Webhook", "webhook": webhook}))
 }

@@ -22,7 +22,7 @@ use trimtab::{Context, Controller, Done, Monitor, Watch};
 use trimtab_cluster::{Cluster, Fault, Match, Verb, install_crd};
 
 use super::{
-    converter::Converter,
+    converter,
     kit::{grant, mirror, operator, own_cluster, until_reconciled},
 };
 use crate::support::{Notes, Rig, Running, Widget, config_map, eventually, in_time};
@@ -187,8 +187,8 @@ async fn the_version_is_withdrawn(cluster: &Cluster) {
 }
 
 async fn the_conversion_webhook_is_down(cluster: &Cluster) {
-    let converter = Converter::start().await;
-    let (things, operator) = Things::start(cluster, "converted.test", converter.conversion.clone()).await;
+    let (converter, conversion) = converter::start().await;
+    let (things, operator) = Things::start(cluster, "converted.test", conversion).await;
     converter.set_down(true);
     things.create("second").await;
     expect_unready(&operator, "conversion down", "Thing (converted.test/v2)", "conversion webhook").await;

@@ -1,5 +1,6 @@
 //! The test kit's sandbox on a shared cluster, with an operator that has an administrator's rights.
 
+mod hook;
 mod widget;
 
 use std::{
@@ -16,7 +17,7 @@ use trimtab::{
 };
 use trimtab_cluster::Cluster;
 
-pub(crate) use self::widget::Widget;
+pub(crate) use self::{hook::Hook, widget::Widget};
 
 pub(crate) static CLUSTER: LazyLock<Cluster> =
     LazyLock::new(|| Cluster::builder().controllers(true).crd(Widget::crd()).start().unwrap());

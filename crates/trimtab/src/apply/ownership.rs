@@ -1,0 +1,138 @@
+//! Whose an object is, and the marks that say so.
+
+use serde_json::{Value, json};
+
+use crate::{
+    format,
+    json::{self, map_at},
+    kind::Kind,
+    object::{Claim, Key, Object, Origin},
+};
+
+/// The primary that a child is made for.
+pub(crate) struct Owner<'a> {
+    pub(crate) controller: &'a str,
+    pub(crate) kind: &'a Kind,
+    pub(crate) object: &'a Object,
+    /// Whether the child is in the primary's cluster.
+    pub(crate) same_cluster: bool,
+}
+
+impl Owner<'_> {
+    /// Whether an owner reference works from `child`. It cannot leave a namespace or a cluster.
+    pub(crate) fn reaches(&self, child: &Key) -> bool {
+        self.same_cluster && self.object.key.namespace().is_none_or(|namespace| child.namespace() == Some(namespace))
+    }
+
+    /// Marks `body` as this primary's child.
+    pub(crate) fn claim(&self, body: &mut Value, child: &Key, origin: Origin) {
+        let annotations = map_at(body, &["metadata", "annotations"]);
+        // A body built from a copy of some child must not carry that child's marks.
+        for mark in [format::ORIGIN, format::REWRITES, format::TOOK_OVER] {
+            annotations.remove(mark);
+        }
+        crate::workflow::mark_child(annotations);
+        annotations.insert(format::CLAIM.into(), Claim::annotation(self.controller, &self.object.uid, child).into());
+        annotations.extend(origin.annotation().map(|origin| (format::ORIGIN.into(), origin.into())));
+
+        if self.reaches(child) {
+            let ours = json!({
+                "apiVersion": self.kind.resource.api_version,
+                "kind": self.kind.resource.kind,
+                "name": self.object.key.name(),
+                "uid": &*self.object.uid,
+                "controller": true,
+                "blockOwnerDeletion": true,
+            });
+            let mut references = json::items(&body["metadata"]["ownerReferences"]).to_vec();
+            match references.iter_mut().find(|reference| reference["uid"] == ours["uid"]) {
+                Some(reference) => *reference = ours,
+                None => references.push(ours),
+            }
+            map_at(body, &["metadata"]).insert("ownerReferences".into(), references.into());
+        }
+    }
+
+    /// What `object` is to this primary. Being ours takes both the primary's UID and the controller's name, but each
+    /// is on the object twice, so that no single edit can disown it.
+    pub(crate) fn standing(&self, object: &Object) -> Standing {
+        let (uid, reached) = (&*self.object.uid, self.reaches(&object.key));
+        let applied = || object.is_applied_by(&format::child_manager(self.controller));
+        match (object.controlled_by.as_deref(), object.claim.as_deref()) {
+            (Some(owner), _) if owner != uid => Standing::Taken,
+            (Some(_), Some(claim)) if *claim.controller == *self.controller => Standing::Ours,
+            (Some(_), Some(_)) => Standing::Taken,
+            (Some(_), None) if applied() => Standing::Ours,
+            (None, Some(claim)) if *claim.controller == *self.controller && *claim.owner == *uid => {
+                if reached {
+                    Standing::Stripped
+                } else {
+                    Standing::Ours
+                }
+            }
+            // Such a child has no reference to lose, so its claim is all that says another primary has it.
+            (None, Some(_)) if !reached => Standing::Taken,
+            // A replace has wiped every mark. What is older than the primary was made for an earlier one.
+            (None, None) if applied() && object.metadata().created >= self.object.metadata().created => {
+                Standing::Stripped
+            }
+            _ => Standing::Stranger,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Ours,
+    /// Ours, but without its owner reference. That is drift, unless the primary is being deleted and has orphaned it.
+    Stripped,
+    /// Nobody's, and so open to adoption.
+    Stranger,
+    /// Another owner's, or another controller's.
+    Taken,
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+
+    use super::{Standing::*, *};
+
+    /// The standing of `namespace/child` with the primary `home/primary`, whose UID is `me` and controller `pages`.
+    fn standing(namespace: &str, reference: Option<&str>, claim: Option<&str>, applied_in: Option<u32>) -> Standing {
+        let created = |year: u32| format!("{year}-01-01T00:00:00Z");
+        let primary = json!({"name": "primary", "namespace": "home", "uid": "me", "creationTimestamp": created(2020)});
+        let entry = json!({"manager": "trimtab/pages", "operation": "Apply", "fieldsV1": {}});
+        let child = json!({
+            "name": "child",
+            "namespace": namespace,
+            "creationTimestamp": applied_in.map(created),
+            "ownerReferences": reference.map(|uid| json!([{"uid": uid, "controller": true}])),
+            "annotations": claim.map_or(json!({}), |claim| json!({format::CLAIM: format!("{claim}:{namespace}/child")})),
+            "managedFields": applied_in.map(|_| [entry]),
+        });
+        let [primary, child] = [primary, child].map(|metadata| Object::from_value(&json!({ "metadata": metadata })));
+        Owner { controller: "pages", kind: &Kind::of::<ConfigMap>(), object: &primary, same_cluster: true }
+            .standing(&child)
+    }
+
+    #[test]
+    fn a_child_survives_the_loss_of_its_marks() {
+        assert_eq!(standing("home", Some("me"), Some("pages:me"), None), Ours);
+        assert_eq!(standing("home", Some("me"), None, Some(2020)), Ours);
+        assert_eq!(standing("home", Some("me"), Some("pages:before-a-restore"), None), Ours);
+        assert_eq!(standing("away", None, Some("pages:me"), None), Ours);
+        assert_eq!(standing("home", None, Some("pages:me"), None), Stripped);
+        assert_eq!(standing("home", None, None, Some(2020)), Stripped);
+    }
+
+    #[test]
+    fn neither_the_owner_nor_the_controller_alone_makes_a_child() {
+        assert_eq!(standing("home", Some("me"), None, None), Stranger);
+        assert_eq!(standing("home", None, Some("pages:earlier"), Some(2020)), Stranger);
+        assert_eq!(standing("home", None, None, Some(2019)), Stranger);
+        assert_eq!(standing("home", Some("me"), Some("other:me"), None), Taken);
+        assert_eq!(standing("home", Some("other"), Some("pages:me"), Some(2020)), Taken);
+        assert_eq!(standing("away", None, Some("pages:other"), Some(2020)), Taken);
+    }
+}
