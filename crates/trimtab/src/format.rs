@@ -1,5 +1,7 @@
 //! The names that trimtab leaves in a cluster. They are users' stored data, so none may change without a migration.
 
+use sha2::{Digest, Sha256};
+
 /// Annotation on a child: which controller made it, for which primary.
 pub(crate) const CLAIM: &str = "trimtab.rs/owner";
 
@@ -78,10 +80,27 @@ pub(crate) fn lease_holder(host: &str, random: u64) -> String {
     format!("{host}_{random:016x}")
 }
 
+/// The holder of that Lease while sharded replicas hold it together.
+pub(crate) const GROUP_HOLDER: &str = "shards";
+
+/// Annotation on that Lease: the replicas, and the shards of each.
+pub(crate) const ROSTER: &str = "trimtab.rs/shards";
+
+pub(crate) const HEARTBEAT_PREFIX: &str = "heartbeat.trimtab.rs/";
+
+/// Annotation on that Lease: a number that one replica changes to show that it lives. A host's name may not fit a key.
+pub(crate) fn heartbeat(replica: &str) -> String {
+    format!("{HEARTBEAT_PREFIX}{}", replica.rsplit('_').next().unwrap_or_default())
+}
+
+/// The shard of the primary `namespace/name`. Two releases that disagreed on it would both write during a rollout.
+pub(crate) fn shard_of(primary: &str) -> u8 {
+    Sha256::digest(primary)[0]
+}
+
 /// A digest that is the same in every release: the first 128 bits of SHA-256, in hex.
 pub(crate) fn digest(bytes: &[u8]) -> String {
-    use sha2::Digest;
-    sha2::Sha256::digest(bytes)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+    Sha256::digest(bytes)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]
@@ -108,6 +127,9 @@ mod tests {
         assert_eq!(OWN_MANAGER, "trimtab");
         assert_eq!(leader_lease("webpage"), "webpage-leader");
         assert_eq!(lease_holder("pod", 255), "pod_00000000000000ff");
+        assert_eq!([GROUP_HOLDER, ROSTER], ["shards", "trimtab.rs/shards"]);
+        assert_eq!(heartbeat("a_pod_00000000000000ff"), "heartbeat.trimtab.rs/00000000000000ff");
+        assert_eq!(shard_of("abc"), 0xba);
         assert_eq!(digest(b"abc"), "ba7816bf8f01cfea414140de5dae2223");
     }
 

@@ -51,6 +51,7 @@ mod pass;
 mod permission;
 mod queue;
 mod scope;
+mod shard;
 mod shared;
 mod signal;
 mod source;

@@ -15,7 +15,7 @@ pub(crate) enum ApiError {
     Silent(Duration),
     #[error("{0}")]
     Broken(String),
-    #[error("this replica is no longer the leader")]
+    #[error("this replica has lost the right to write")]
     Fenced,
 }
 

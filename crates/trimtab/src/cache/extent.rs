@@ -38,7 +38,8 @@ impl Cache {
         }
 
         for watch in &rewiring.closed {
-            let Some(Watched { store: closed, .. }) = self.stores.remove(watch) else { continue };
+            let Some(Watched { store: mut closed, .. }) = self.stores.remove(watch) else { continue };
+            closed.unfile_older_than(u64::MAX);
             for object in closed.objects(None).map(Arc::clone) {
                 let heir = self.watch_of(kind, object.key.namespace()).and_then(|heir| self.stores.get_mut(&heir));
                 match heir {

@@ -4,11 +4,12 @@ mod bodies;
 mod extent;
 mod index;
 mod query;
+mod split;
 mod store;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use self::{bodies::Bodies, index::Indexes};
+use self::{bodies::Bodies, index::Indexes, split::Split};
 pub(crate) use self::{
     extent::Rewiring,
     index::{Extract, IndexId, Indexer, Term},
@@ -45,6 +46,7 @@ pub(crate) struct Cache {
     stores: BTreeMap<WatchId, Watched>,
     watches_added: usize,
     closed: Store,
+    split: Option<Split>,
 }
 
 struct Watched {
@@ -81,7 +83,7 @@ impl Cache {
 
     pub(crate) fn add_index(&mut self, kind: KindId, indexer: Indexer) -> IndexId {
         let index = self.shelves[kind.0].indexes.add(indexer);
-        for (key, object) in self.members(&Query::all(kind)) {
+        for (key, object) in self.members(&Query::all(kind)).into_iter().filter(|(_, object)| !object.is_stub()) {
             let terms = self.terms(kind, &object, true);
             self.shelves[kind.0].indexes.file(&key, &terms);
         }
@@ -160,12 +162,16 @@ impl Cache {
         if let Some(whole) = new.as_ref().filter(|new| self.shelves[kind.0].bodies.is_some() && !new.is_head()) {
             store.keep_head_of(whole);
         }
-        Some(self.file(Address { kind, key }, old, new))
+        let address = Address { kind, key };
+        if self.keep_stub_if_elsewhere(watch, &address, new.as_ref()) {
+            return Some(Change { new, ..self.file(address, old, None) });
+        }
+        Some(self.file(address, old, new))
     }
 
     /// Brings the indexes and the bodies in line with a move of the view.
     fn file(&mut self, address: Address, old: Option<Arc<Object>>, new: Option<Arc<Object>>) -> Change {
-        let existed = |new: &Object| old.as_ref().is_some_and(|old| old.uid == new.uid);
+        let existed = |new: &Object| old.as_ref().is_some_and(|old| old.uid == new.uid && !old.is_stub());
         let new_terms = new.as_ref().map_or_else(Vec::new, |new| self.terms(address.kind, new, existed(new)));
         let shelf = &mut self.shelves[address.kind.0];
         let old_terms = shelf.indexes.file(&address.key, &new_terms);

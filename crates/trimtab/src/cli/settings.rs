@@ -56,6 +56,11 @@ struct ElectionArgs {
     #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
     leader_elect: Option<bool>,
 
+    /// Share the primaries among all replicas, which hold the Lease together [default: false]
+    #[arg(long, env = "SHARDED", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
+    sharded: Option<bool>,
+
     /// The namespace of the Lease [default: the Pod's, or the kubeconfig's]
     #[arg(long, env = "LEADER_ELECTION_NAMESPACE", value_name = "NAMESPACE")]
     leader_election_namespace: Option<String>,
@@ -100,8 +105,9 @@ impl RunArgs {
 
 impl ElectionArgs {
     fn overriding(&self, coded: Option<Election>, in_cluster: bool) -> Option<Election> {
-        let wanted = self.leader_elect.unwrap_or(in_cluster || coded.is_some());
-        let Election { namespace, name, mut timing } = coded.unwrap_or_default();
+        // Sharded replicas that held no Lease would all write everything.
+        let wanted = self.sharded == Some(true) || self.leader_elect.unwrap_or(in_cluster || coded.is_some());
+        let Election { namespace, name, mut timing, sharded } = coded.unwrap_or_default();
         let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
         timing.lease_duration = self.leader_election_lease_duration.unwrap_or(timing.lease_duration);
         timing.renew_deadline = self.leader_election_renew_deadline.unwrap_or(timing.renew_deadline);
@@ -110,6 +116,7 @@ impl ElectionArgs {
             namespace: given(&self.leader_election_namespace).or(namespace),
             name: given(&self.leader_election_id).or(name),
             timing,
+            sharded: self.sharded.unwrap_or(sharded),
         })
     }
 }
@@ -151,10 +158,18 @@ mod tests {
     }
 
     #[test]
+    fn sharding_brings_the_lease_with_it_and_can_be_turned_off_again() {
+        let sharded = |operator, flags| election(operator, flags, false).map(|election| election.sharded);
+        assert_eq!(sharded(Operator::new("a"), &["--sharded", "--leader-elect=false"]), Some(true));
+        let coded = || Operator::new("a").leader_election(Election::new().sharded());
+        assert_eq!([sharded(coded(), &[]), sharded(coded(), &["--sharded=false"])], [Some(true), Some(false)]);
+    }
+
+    #[test]
     fn a_flag_overrides_its_own_part_of_what_the_code_has_set() {
         let operator = Operator::new("a").leader_election(Election::new().name("coded").namespace("coded"));
         let flags = ["--leader-election-id=given", "--leader-election-lease-duration=1m30s"];
-        let Election { namespace, name, timing } = election(operator, &flags, false).unwrap();
+        let Election { namespace, name, timing, .. } = election(operator, &flags, false).unwrap();
         assert_eq!((namespace.as_deref(), name.as_deref()), (Some("coded"), Some("given")));
         assert_eq!(timing.lease_duration, Duration::from_secs(90));
     }

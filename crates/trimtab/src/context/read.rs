@@ -82,6 +82,9 @@ impl Pass {
             Within::Anywhere => None,
         };
         let namespace = namespace.filter(|_| declared.kind.namespaced);
+        if !matches!(relation, Relation::Children) {
+            self.shared.share_kind(declared.id);
+        }
         let term = self.term_for(declared, &relation, &labels)?;
         let query = Query { kind: declared.id, namespace: namespace.map(Arc::from), term, labels };
 

@@ -70,6 +70,31 @@ impl Candidate {
         self.seen.as_ref().is_some_and(|lease| lease.holder() == Some(&self.identity))
     }
 
+    pub(super) fn has_resigned(&self) -> bool {
+        self.resigned
+    }
+
+    /// Whether all is well, and it only waits for the next renewal.
+    pub(super) fn is_between_renewals(&self, now: Instant) -> bool {
+        !self.needs_read && self.deadline(now).is_some() && self.pause_until.is_some_and(|until| now < until)
+    }
+
+    /// Whether it has missed a renewal.
+    pub(super) fn is_overdue(&self, now: Instant) -> bool {
+        self.deadline(now)
+            .is_none_or(|deadline| deadline + 2 * self.timing.retry_period < now + self.timing.renew_deadline)
+    }
+
+    /// Makes the next renewal due now.
+    pub(super) fn hasten(&mut self) {
+        self.pause_until = None;
+    }
+
+    /// Gives up the right to write, until the next claim is stored.
+    pub(super) fn forfeit(&mut self) {
+        self.deadline = None;
+    }
+
     pub(super) fn next(&self, now: Instant) -> Action {
         match (self.pause_until.filter(|until| now < *until), self.free_at.filter(|free| now < *free)) {
             _ if self.resigned && !self.is_named() && !self.claim_is_open => Action::Leave,

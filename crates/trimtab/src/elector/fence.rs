@@ -15,6 +15,10 @@ impl Fence {
     /// For an operator that has no rival.
     pub(crate) const ALWAYS_OPEN: Self = Self(None);
 
+    pub(super) fn closed() -> Self {
+        Self(Some(watch::channel(None).1))
+    }
+
     /// Reads the clock itself, so it is right even if the task that renews the Lease has not run for a while.
     pub(crate) fn is_open(&self) -> bool {
         self.0.as_ref().is_none_or(|deadline| time_left(&deadline.borrow()).is_some())

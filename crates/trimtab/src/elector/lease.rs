@@ -1,6 +1,6 @@
 //! The Lease as it is stored, and the requests about it.
 
-use std::{sync::Arc, time::Duration};
+use std::{cmp::Ordering, collections::BTreeMap, sync::Arc, time::Duration};
 
 use http::Method;
 use k8s_openapi::{
@@ -15,7 +15,7 @@ use crate::{
     api::{Api, ApiError, Request},
     format,
     kind::Kind,
-    object::{Key, Object, View},
+    object::{Key, Object, Version, View},
     watch::{EventKind, Events},
 };
 
@@ -25,7 +25,19 @@ const WATCH_SECONDS: &str = "300";
 pub(super) struct Lease {
     pub(super) uid: Arc<str>,
     pub(super) version: String,
+    pub(super) annotations: BTreeMap<String, String>,
     pub(super) spec: LeaseSpec,
+}
+
+impl From<v1::Lease> for Lease {
+    fn from(v1::Lease { metadata, spec }: v1::Lease) -> Self {
+        Self {
+            uid: metadata.uid.unwrap_or_default().into(),
+            version: metadata.resource_version.unwrap_or_default(),
+            annotations: metadata.annotations.unwrap_or_default(),
+            spec: spec.unwrap_or_default(),
+        }
+    }
 }
 
 impl Lease {
@@ -41,7 +53,7 @@ impl Lease {
 
 /// The spec that names `holder` in place of `before`. The times are for people: nothing is decided by them.
 pub(super) fn claim(before: Option<&Lease>, holder: &str, duration: Duration, now: Timestamp) -> Value {
-    let seconds = duration.as_millis().div_ceil(1000) as u64;
+    let seconds = whole_seconds(duration);
     let mut spec = json!({"holderIdentity": holder, "leaseDurationSeconds": seconds, "renewTime": MicroTime(now)});
     if before.and_then(Lease::holder) != Some(holder) {
         let transitions = before.map(|before| before.spec.lease_transitions.unwrap_or(0).saturating_add(1));
@@ -49,6 +61,10 @@ pub(super) fn claim(before: Option<&Lease>, holder: &str, duration: Duration, no
         spec["acquireTime"] = spec["renewTime"].clone();
     }
     spec
+}
+
+pub(super) fn whole_seconds(duration: Duration) -> u64 {
+    duration.as_millis().div_ceil(1000) as u64
 }
 
 pub(super) fn release() -> Value {
@@ -61,8 +77,8 @@ pub(super) struct Remote<'a> {
     kind: Kind,
     key: &'a Key,
     patience: Duration,
-    /// The version at which the last read was made, and the watch that goes on from it.
-    read_at: String,
+    /// The version of the last answer, and the watch that goes on from it or from an earlier one.
+    known: Version,
     events: Option<Events>,
 }
 
@@ -74,29 +90,41 @@ struct List {
 
 impl<'a> Remote<'a> {
     pub(super) fn new(api: &'a Api, key: &'a Key, patience: Duration) -> Self {
-        Self { api, kind: Kind::of::<v1::Lease>(), key, patience, read_at: String::new(), events: None }
+        Self { api, kind: Kind::of::<v1::Lease>(), key, patience, known: Version::default(), events: None }
     }
 
     /// A list, because a get of a Lease that is absent gives no version to watch from.
     pub(super) async fn read(&mut self) -> Result<Option<Lease>, ApiError> {
         self.events = None;
         let list: List = serde_json::from_slice(&self.api.fetch_now(self.list()).await?).map_err(ApiError::broken)?;
-        self.read_at = list.metadata.resource_version.unwrap_or_default();
+        self.known = list.metadata.resource_version.as_deref().unwrap_or_default().into();
         list.items.unwrap_or_default().first().map(|object| self.decode(object)).transpose()
     }
 
-    /// The next state of the Lease since the last read.
+    /// The next state of the Lease since the last answer. The watch outlives a call that is given up.
     pub(super) async fn next_change(&mut self) -> Result<Option<Lease>, ApiError> {
-        let mut events = match self.events.take() {
-            Some(events) => events,
-            None => {
+        loop {
+            let Some(events) = &mut self.events else {
                 let watch = self.list().param("watch", "true").param("timeoutSeconds", WATCH_SECONDS);
-                Events::new(self.api.open(&watch.param("resourceVersion", &self.read_at)).await?)
+                let body = self.api.open(&watch.param("resourceVersion", self.known.as_str())).await?;
+                self.events = Some(Events::new(body));
+                continue;
+            };
+            let event = events.next().await?.ok_or(ApiError::Broken("the watch has ended".into()))?;
+            if event.object.version.partial_cmp(&self.known).is_none_or(Ordering::is_gt) {
+                return (event.kind != EventKind::Deleted).then(|| self.decode(&event.object)).transpose();
             }
-        };
-        let event = events.next().await?.ok_or(ApiError::Broken("the watch has ended".into()))?;
-        self.events = Some(events);
-        (event.kind != EventKind::Deleted).then(|| self.decode(&event.object)).transpose()
+        }
+    }
+
+    pub(super) fn stop_watching(&mut self) {
+        self.events = None;
+    }
+
+    /// Sends a JSON patch, which must carry its own conditions.
+    pub(super) async fn patch(&mut self, patch: &Value) -> Result<Lease, ApiError> {
+        let target = Request::get(&self.kind, self.key);
+        self.send(target.sending(Method::PATCH, "application/json-patch+json", patch.to_string())).await
     }
 
     /// Stores `spec` if the Lease is still as `before`.
@@ -114,9 +142,15 @@ impl<'a> Remote<'a> {
                 target.sending(Method::POST, "application/json", lease.to_string())
             }
         };
+        self.send(request).await
+    }
+
+    async fn send(&mut self, request: Request) -> Result<Lease, ApiError> {
         let request = request.param("fieldManager", format::OWN_MANAGER).within(self.patience);
         let answer = self.api.fetch_now(request).await?;
-        self.decode(&serde_json::from_slice(&answer).map_err(ApiError::broken)?)
+        let stored: Object = serde_json::from_slice(&answer).map_err(ApiError::broken)?;
+        self.known = stored.version.clone();
+        self.decode(&stored)
     }
 
     fn list(&self) -> Request {
@@ -126,8 +160,7 @@ impl<'a> Remote<'a> {
 
     fn decode(&self, object: &Object) -> Result<Lease, ApiError> {
         let lease: v1::Lease = View::new(&self.kind, object).decode().map_err(|e| ApiError::Broken(e.message))?;
-        let (uid, version) = (object.uid.clone(), object.version.as_str().to_owned());
-        Ok(Lease { uid, version, spec: lease.spec.unwrap_or_default() })
+        Ok(lease.into())
     }
 }
 

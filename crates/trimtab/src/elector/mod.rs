@@ -2,6 +2,7 @@
 
 mod candidate;
 mod fence;
+mod group;
 mod lease;
 mod options;
 #[cfg(test)]
@@ -25,6 +26,7 @@ pub use self::options::Election;
 use self::{
     candidate::{Action, Candidate, Timing},
     fence::Grant,
+    group::{Holdings, Sharer},
     lease::{Lease, Remote},
 };
 use crate::{api::ApiError, format, metrics::LeaseMetrics, object::Key, shared::Shared};
@@ -34,9 +36,51 @@ pub(crate) struct Elector {
     timing: Timing,
     /// The fence of the latest term.
     term: watch::Sender<Option<Fence>>,
+    /// Only if it is sharded.
+    holdings: Option<Holdings>,
     resigned: CancellationToken,
     problem: Mutex<Option<String>>,
-    pub(crate) metrics: LeaseMetrics,
+    metrics: LeaseMetrics,
+}
+
+/// A way to hold the Lease: alone, or as one of a group.
+trait Contender {
+    fn candidate(&mut self) -> &mut Candidate;
+
+    fn plan(&mut self) -> Action;
+
+    fn observe(&mut self, lease: Option<Lease>);
+
+    /// Claims the Lease or, once the candidate has resigned, releases it.
+    async fn write(&mut self, remote: &mut Remote<'_>) -> Result<(), ApiError>;
+}
+
+impl Contender for Candidate {
+    fn candidate(&mut self) -> &mut Candidate {
+        self
+    }
+
+    fn plan(&mut self) -> Action {
+        self.next(Instant::now())
+    }
+
+    fn observe(&mut self, lease: Option<Lease>) {
+        self.handle_seen(lease, Instant::now());
+    }
+
+    async fn write(&mut self, remote: &mut Remote<'_>) -> Result<(), ApiError> {
+        if self.has_resigned() {
+            let lease = remote.write(self.seen(), lease::release()).await?;
+            self.observe(Some(lease));
+            return Ok(());
+        }
+        let (holder, duration) = (&self.identity, self.timing.lease_duration);
+        let (spec, sent) = (lease::claim(self.seen(), holder, duration, Timestamp::now()), Instant::now());
+        self.begin_claim();
+        let lease = remote.write(self.seen(), spec).await?;
+        self.handle_claimed(lease, sent, Instant::now());
+        Ok(())
+    }
 }
 
 impl Elector {
@@ -47,6 +91,7 @@ impl Elector {
             key: Key::new(Some(namespace), &name),
             timing: election.timing,
             term: watch::Sender::new(None),
+            holdings: election.sharded.then(|| Holdings::new(shared.metrics.shards(&name))),
             resigned: CancellationToken::new(),
             problem: Mutex::new(Some("neither held nor seen to be held yet".into())),
             metrics: shared.metrics.lease(&name),
@@ -55,6 +100,22 @@ impl Elector {
 
     pub(crate) fn is_leader(&self) -> bool {
         self.term.borrow().as_ref().is_some_and(Fence::is_open)
+    }
+
+    /// The right to write for one primary, in the term that has this fence.
+    pub(crate) fn fence_for(&self, primary: &Key, term: &Fence) -> Fence {
+        self.holdings.as_ref().map_or_else(|| term.clone(), |holdings| holdings.fence(primary.shard()))
+    }
+
+    /// In how many shards this replica may write, if it is sharded.
+    pub(crate) fn shards_held(&self) -> Option<usize> {
+        self.holdings.as_ref().map(Holdings::count)
+    }
+
+    /// Sets the metrics that are measured on demand.
+    pub(crate) fn sample(&self) {
+        self.metrics.leading.set(self.is_leader().into());
+        self.holdings.iter().for_each(Holdings::sample);
     }
 
     /// Why this replica could never lead. Standing by is no problem, and the watches speak for the connection.
@@ -80,33 +141,41 @@ impl Elector {
 
     pub(crate) async fn run(&self, shared: &Shared) {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "trimtab".into());
-        let mut candidate = Candidate::new(format::lease_holder(&host, fastrand::u64(..)), self.timing);
+        let name = format::lease_holder(&host, fastrand::u64(..));
+        match &self.holdings {
+            Some(holdings) => self.contend(Sharer::new(name, self.timing, holdings, shared), shared).await,
+            None => self.contend(Candidate::new(name, self.timing), shared).await,
+        }
+    }
+
+    async fn contend(&self, mut contender: impl Contender, shared: &Shared) {
         // A request that hangs must leave time for another before the deadline.
         let mut remote = Remote::new(&shared.api, &self.key, self.timing.renew_deadline / 2);
         let mut grant = None;
         loop {
             let resigned = self.resigned.is_cancelled();
             if resigned {
-                candidate.resign();
+                contender.candidate().resign();
             }
-            grant = self.publish(grant, &candidate);
-            let action = candidate.next(Instant::now());
+            let action = contender.plan();
+            grant = self.publish(grant, contender.candidate());
             // A write is seen through, because its outcome decides whether there is a Lease to release.
-            let writes = resigned || (action == Action::Claim && is_fit(&candidate, shared));
+            let writes = resigned || (action == Action::Claim && is_fit(contender.candidate(), shared));
             let result = tokio::select! {
                 biased;
                 () = self.resigned.cancelled(), if !writes => continue,
-                result = self.perform(&action, &mut candidate, &mut remote, shared) => result,
+                result = self.perform(&action, &mut contender, &mut remote, shared) => result,
             };
             if action == Action::Leave {
                 return;
             }
+            let candidate = contender.candidate();
             match result {
                 // Reading a free Lease proves nothing: the claim may yet be refused.
                 Ok(()) if action == Action::Read && candidate.next(Instant::now()) == Action::Claim => {}
                 Ok(()) if matches!(action, Action::Read | Action::Claim) => *self.problem.lock() = None,
                 Ok(()) => {}
-                Err(error) => self.handle_error(&error, &action, &mut candidate),
+                Err(error) => self.handle_error(&error, &action, candidate),
             }
         }
     }
@@ -114,29 +183,26 @@ impl Elector {
     async fn perform(
         &self,
         action: &Action,
-        candidate: &mut Candidate,
+        contender: &mut impl Contender,
         remote: &mut Remote<'_>,
         shared: &Shared,
     ) -> Result<(), ApiError> {
         match *action {
-            Action::Read => self.observe(remote.read().await?, candidate, shared),
+            Action::Read => self.observe(remote.read().await?, contender, shared),
             Action::Watch(until) => {
                 if let Ok(change) = timeout_at(until.into(), remote.next_change()).await {
-                    self.observe(change?, candidate, shared);
+                    self.observe(change?, contender, shared);
                 }
             }
             Action::Claim => {
-                shared.until(|| is_fit(candidate, shared).then_some(())).await;
-                let (holder, duration) = (&candidate.identity, self.timing.lease_duration);
-                let (spec, sent) = (lease::claim(candidate.seen(), holder, duration, Timestamp::now()), Instant::now());
-                candidate.begin_claim();
-                let lease = remote.write(candidate.seen(), spec).await?;
-                candidate.handle_claimed(lease, sent, Instant::now());
+                shared.until(|| is_fit(contender.candidate(), shared).then_some(())).await;
+                contender.write(remote).await?;
             }
             Action::Release => {
-                let lease = remote.write(candidate.seen(), lease::release()).await?;
-                candidate.handle_seen(Some(lease), Instant::now());
-                tracing::info!(lease = %self.key, "released the Lease");
+                contender.write(remote).await?;
+                if contender.plan() == Action::Leave {
+                    tracing::info!(lease = %self.key, "released the Lease");
+                }
             }
             Action::Sleep(until) => sleep_until(until.into()).await,
             Action::Leave => {}
@@ -144,7 +210,8 @@ impl Elector {
         Ok(())
     }
 
-    fn observe(&self, lease: Option<Lease>, candidate: &mut Candidate, shared: &Shared) {
+    fn observe(&self, lease: Option<Lease>, contender: &mut impl Contender, shared: &Shared) {
+        let candidate = contender.candidate();
         let holder = lease.as_ref().and_then(Lease::holder).filter(|holder| *holder != candidate.identity);
         if let Some(holder) = holder.filter(|_| lease.as_ref() != candidate.seen()) {
             if candidate.seen().and_then(Lease::holder) != Some(holder) {
@@ -153,7 +220,7 @@ impl Elector {
             // The leader lives, and has seen to those. What it leaves undone must not wait behind them.
             shared.engine().demote_changes();
         }
-        candidate.handle_seen(lease, Instant::now());
+        contender.observe(lease);
     }
 
     fn handle_error(&self, error: &ApiError, action: &Action, candidate: &mut Candidate) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::candidate::Timing;
 
 /// Beyond this a setting is a mistake, and time arithmetic could overflow.
-const LONGEST_LEASE: Duration = Duration::from_secs(24 * 3600);
+pub(super) const LONGEST_LEASE: Duration = Duration::from_secs(24 * 3600);
 
 /// How replicas choose the one that writes, for [`Operator::leader_election`](crate::Operator::leader_election).
 ///
@@ -22,13 +22,22 @@ pub struct Election {
     pub(crate) namespace: Option<String>,
     pub(crate) name: Option<String>,
     pub(crate) timing: Timing,
+    pub(crate) sharded: bool,
 }
 
 impl Election {
     /// An election on the Lease `<operator>-leader` in the client's default namespace, which in a Pod is its own.
     pub fn new() -> Self {
         let [lease_duration, renew_deadline, retry_period] = [15, 10, 2].map(Duration::from_secs);
-        Self { namespace: None, name: None, timing: Timing { lease_duration, renew_deadline, retry_period } }
+        let timing = Timing { lease_duration, renew_deadline, retry_period };
+        Self { namespace: None, name: None, timing, sharded: false }
+    }
+
+    /// Lets every replica work, each on its own part of the primaries. They hold the Lease together, so they never
+    /// write while a replica that is not sharded does.
+    pub fn sharded(mut self) -> Self {
+        self.sharded = true;
+        self
     }
 
     /// The namespace of the Lease.

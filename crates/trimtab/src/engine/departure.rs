@@ -5,7 +5,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use super::{Controller, ControllerId, Engine};
+use super::{Controller, ControllerId, Engine, primary::Primary};
 use crate::{cache::Change, interest::PrimaryId, object::Object, queue::Cause};
 
 /// How many departures a standby keeps for each controller. The leader has most likely heard of all the older ones.
@@ -22,6 +22,12 @@ pub(super) struct Departures {
     noted: VecDeque<(PrimaryId, Arc<str>)>,
 }
 
+impl Departures {
+    pub(super) fn are_wanted(&self) -> bool {
+        self.wanted
+    }
+}
+
 impl<M: Default> Engine<M> {
     pub(crate) fn hear_departures(&mut self, controller: ControllerId, wanted: bool) {
         self.controllers[controller].departures.wanted = wanted;
@@ -31,7 +37,9 @@ impl<M: Default> Engine<M> {
     pub(crate) fn stand_by(&mut self, standing_by: bool) {
         for Controller { departures, .. } in &mut self.controllers {
             (departures.standing_by, departures.elected) = (standing_by, true);
-            departures.noted.clear();
+            departures
+                .noted
+                .retain(|(id, _)| self.primaries.get(*id).is_some_and(|it| !self.portion.includes(&it.key)));
         }
         let idle = self.primaries.iter().filter(|(_, primary)| primary.departed.is_some() && primary.run.is_none());
         for id in idle.map(|(id, _)| id).collect::<Vec<_>>() {
@@ -55,7 +63,8 @@ impl<M: Default> Engine<M> {
         // Another leader may have heard of this, and have reconciled the successor since.
         let watch = self.cache.watch_of(change.address.kind, primary.key.namespace());
         let catching_up = watch.is_some_and(|watch| !self.cache.store(watch).sight().is_readable());
-        let second_hand = departures.standing_by || (departures.elected && catching_up);
+        let second_hand =
+            departures.standing_by || !self.portion.includes(&primary.key) || (departures.elected && catching_up);
         if second_hand && change.new.is_some() {
             primary.departed = None;
             return false;
@@ -79,15 +88,19 @@ impl<M: Default> Engine<M> {
         self.controllers[self.primaries[id].controller].queue.push(id, Cause::Change(address));
     }
 
-    fn note_on_standby(&mut self, id: PrimaryId) {
+    /// To a primary of another shard, every replica is a standby.
+    pub(super) fn note_on_standby(&mut self, id: PrimaryId) {
         let primary = &self.primaries[id];
-        let Departures { standing_by: true, noted, .. } = &mut self.controllers[primary.controller].departures else {
+        let Departures { standing_by, noted, .. } = &mut self.controllers[primary.controller].departures;
+        let is_elsewhere = |primary: &Primary<M>| *standing_by || !self.portion.includes(&primary.key);
+        if !is_elsewhere(primary) {
             return;
-        };
+        }
         noted.push_back((id, primary.uid.clone()));
         if noted.len() > KEPT_ON_STANDBY
             && let Some((oldest, uid)) = noted.pop_front()
             && self.primaries.get(oldest).is_some_and(|it| it.uid == uid && it.departed.is_some() && it.run.is_none())
+            && is_elsewhere(&self.primaries[oldest])
         {
             self.replace(oldest);
         }

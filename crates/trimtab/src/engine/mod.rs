@@ -7,6 +7,7 @@ mod model;
 mod outside;
 mod pace;
 mod primary;
+mod shards;
 
 use std::{
     collections::BTreeMap,
@@ -18,7 +19,7 @@ use foldhash::HashMap;
 use slab::Slab;
 
 pub(crate) use self::pace::Load;
-use self::{departure::Departures, pace::Pace, primary::Primary};
+use self::{departure::Departures, pace::Pace, primary::Primary, shards::Portion};
 use crate::{
     cache::{Cache, Change, IndexId, Members, Query, Rewiring, Store, Term, WatchId},
     interest::{Audience, Depth, Differs, Filters, Lens, PrimaryId, Reading, SetLens, Step},
@@ -104,6 +105,7 @@ pub(crate) struct Engine<M> {
     controllers: Vec<Controller>,
     primaries: Slab<Primary<M>>,
     audience: Audience,
+    portion: Portion,
     rng: fastrand::Rng,
     passes: u64,
 }
@@ -121,7 +123,8 @@ impl<M: Default> Engine<M> {
             departures: Departures::default(),
         };
         let controllers = controllers.into_iter().map(controller).collect();
-        Self { cache, controllers, primaries: Slab::new(), audience: Audience::default(), rng, passes: 0 }
+        let (primaries, audience, portion) = Default::default();
+        Self { cache, controllers, primaries, audience, portion, rng, passes: 0 }
     }
 
     pub(crate) fn filter(&mut self, controller: ControllerId, kind: KindId, filters: &[Differs]) {
@@ -166,6 +169,8 @@ impl<M: Default> Engine<M> {
         let kind = self.cache.kind(change.address.kind).clone();
         let [old, new] = [&change.old, &change.new].map(|side| side.as_ref().map(|object| View::new(&kind, object)));
         let (old, new) = (old.as_ref(), new.as_ref());
+        // A primary that has come with a shard is no news in itself.
+        let at_start = at_start || old.is_some_and(|old| old.is_stub());
 
         for controller in 0..self.controllers.len() {
             let terms = &self.controllers[controller].terms;
@@ -210,6 +215,10 @@ impl<M: Default> Engine<M> {
     }
 
     fn admit(&mut self, controller: ControllerId, object: &Object, cause: Cause) {
+        // Another replica's primary is followed only if its farewell could fall to this one.
+        if !self.portion.includes(&object.key) && !self.controllers[controller].departures.are_wanted() {
+            return;
+        }
         let id = self.primaries.insert(Primary::new(controller, object));
         self.controllers[controller].primaries.insert(object.key.clone(), id);
         self.controllers[controller].queue.push(id, cause);
@@ -239,7 +248,7 @@ impl<M: Default> Engine<M> {
             controller.queue.handle_time(now);
             let has_work = controller.queue.depth() > 0 && controller.running < controller.terms.workers;
             let may_start = has_work && controller.sees_the_cluster(&self.cache);
-            may_start.then(|| controller.next_turn(&mut self.primaries, &self.cache, now))?
+            may_start.then(|| controller.next_turn(&mut self.primaries, &self.cache, &self.portion, now))?
         })?;
         let object = self.begin_farewell(id).or_else(|| self.look_afresh(id))?;
         let primary = &mut self.primaries[id];
@@ -346,6 +355,9 @@ impl<M: Default> Engine<M> {
             (true, true) if !ending.complete => {}
             (false, false) if self.present(id).is_some() => {}
             _ => return self.replace(id),
+        }
+        if !self.portion.includes(&address.key) {
+            return self.let_go(id);
         }
 
         let Controller { terms, queue, pace, filters, .. } = &mut self.controllers[controller];

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use slab::Slab;
 
-use super::{Controller, ControllerId, Engine, primary::Primary};
+use super::{Controller, ControllerId, Engine, primary::Primary, shards::Portion};
 use crate::{
     cache::Cache,
     interest::PrimaryId,
@@ -33,11 +33,16 @@ impl Controller {
         &mut self,
         primaries: &mut Slab<Primary<M>>,
         cache: &Cache,
+        portion: &Portion,
         now: Instant,
     ) -> Option<Turn> {
         loop {
             let turn = self.queue.pop()?;
             let key = &primaries[turn.primary].key;
+            // It is put in line again if its shard comes here.
+            if !portion.includes(key) {
+                continue;
+            }
             if !self.sees_namespace(cache, key.namespace()) {
                 self.parked.insert(key.clone(), turn.cause);
                 continue;

@@ -38,6 +38,9 @@ impl Shared {
         if !object.is_head() {
             return Ok(Some(object));
         }
+        if object.is_stub() {
+            self.engine().cache_mut().share_object(address);
+        }
         let held = self.engine().cache_mut().bodies(address.kind).and_then(|bodies| bodies.get(&object));
         match held {
             Some(whole) => Ok(Some(whole)),
@@ -66,6 +69,17 @@ impl Shared {
         }
         let kind = self.kind(address.kind);
         Err(Error::retry(format_args!("cannot tell what has become of {kind} {}", address.key)).reason("Unknown"))
+    }
+
+    /// Makes other replicas' objects of `kind` whole too. [`trust`](Self::trust) waits for that.
+    pub(crate) fn share_kind(&self, kind: KindId) {
+        let mut engine = self.engine();
+        for watch in engine.cache_mut().share_kind(kind) {
+            let name = engine.cache().kind(kind).to_string();
+            tracing::info!("a pass lists {name}, so this replica holds it whole from now on");
+            engine.feed(watch, Store::require_list);
+            self.announce_listings();
+        }
     }
 
     /// Makes the view of a kind in one namespace, or in all, as good as [`current`](Self::current) makes one object's.

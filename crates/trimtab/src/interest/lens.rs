@@ -46,7 +46,7 @@ impl Lens {
 
     pub(crate) fn differs(&self, old: Option<&View<'_>>, new: Option<&View<'_>>) -> bool {
         let (Some(old), Some(new)) = (old, new) else { return old.is_some() != new.is_some() };
-        if old.uid != new.uid || old.is_deleting() != new.is_deleting() {
+        if old.is_stub() || new.is_stub() || old.uid != new.uid || old.is_deleting() != new.is_deleting() {
             return true;
         }
         match self {

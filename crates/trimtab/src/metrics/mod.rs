@@ -29,6 +29,7 @@ pub(crate) struct Metrics {
     sources: source::SourceFamilies,
     leading: Family<Labels, Gauge>,
     slow_renewals: Family<Labels, Counter>,
+    shards: ShardFamilies,
     pub(crate) requests: RequestMetrics,
     pub(crate) events_dropped: Counter,
     /// Keeps two scrapes from storing their samples out of order, which would make a counter fall.
@@ -54,6 +55,18 @@ pub(crate) struct WatchMetrics {
 pub(crate) struct LeaseMetrics {
     pub(crate) leading: Gauge,
     pub(crate) slow_renewals: Counter,
+}
+
+struct ShardFamilies {
+    held: Family<Labels, Gauge>,
+    gained: Family<Labels, Counter>,
+    replicas: Family<Labels, Gauge>,
+}
+
+pub(crate) struct ShardMetrics {
+    pub(crate) held: Gauge,
+    pub(crate) gained: Counter,
+    pub(crate) replicas: Gauge,
 }
 
 #[derive(Clone, Default)]
@@ -90,6 +103,11 @@ impl Metrics {
             },
             leading: family(r, "leader_election_master_status", "Whether this replica holds the Lease"),
             slow_renewals: family(r, "leader_election_slowpath", "Renewals that had to read the Lease again"),
+            shards: ShardFamilies {
+                held: family(r, "trimtab_shards_held", "Shards in which this replica may write, of 256"),
+                gained: family(r, "trimtab_shards_gained", "Shards that have come to this replica"),
+                replicas: family(r, "trimtab_shard_replicas", "Replicas that share the work"),
+            },
             requests,
             events_dropped,
             registry,
@@ -129,6 +147,15 @@ impl Metrics {
         LeaseMetrics {
             leading: self.leading.get_or_create_owned(&labels),
             slow_renewals: self.slow_renewals.get_or_create_owned(&labels),
+        }
+    }
+
+    pub(crate) fn shards(&self, lease: &str) -> ShardMetrics {
+        let labels = labels(&[("name", lease)]);
+        ShardMetrics {
+            held: self.shards.held.get_or_create_owned(&labels),
+            gained: self.shards.gained.get_or_create_owned(&labels),
+            replicas: self.shards.replicas.get_or_create_owned(&labels),
         }
     }
 

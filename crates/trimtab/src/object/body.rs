@@ -6,9 +6,10 @@
 
 use std::borrow::Cow;
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Metadata, text::Text};
+use super::text::Text;
 use crate::json::Raw;
 
 const END: &[u8] = b"\0";
@@ -71,7 +72,7 @@ impl<'a> Body<'a> {
         self.readable().split_at(self.layout.content_at)
     }
 
-    pub(super) fn metadata(&self) -> Metadata {
+    pub(super) fn metadata<T: DeserializeOwned + Default>(&self) -> T {
         let members = self.runs().0.get(1..).unwrap_or_default();
         Raw(&[b"{", members, b"}"].concat()).parse().unwrap_or_default()
     }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::Key;
+use serde::Deserialize;
+
+use super::{Key, Object};
 
 /// Which controller made an object, and for which primary.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +38,27 @@ impl Claim {
             Some(_) => Origin::Create,
         };
         (named == child.as_str()).then(|| Self { controller: controller.into(), owner: owner.into(), origin })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Owners {
+    owner_references: Vec<OwnerReference>,
+}
+
+#[derive(Deserialize)]
+struct OwnerReference {
+    name: String,
+    uid: String,
+}
+
+impl Object {
+    /// The name of the primary in its claim, if an owner reference gives it.
+    pub(crate) fn claimant_name(&self) -> Option<String> {
+        let uid = &*self.claim.as_ref()?.owner;
+        let owners = self.body().metadata::<Owners>().owner_references;
+        owners.into_iter().find(|owner| owner.uid == uid).map(|owner| owner.name)
     }
 }
 

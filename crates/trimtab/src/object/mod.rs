@@ -122,7 +122,9 @@ impl Object {
 
     /// Whether both are the very same stored state. Versions alone do not say: a restored etcd uses them again.
     pub(crate) fn is(&self, other: &Self) -> bool {
-        self.version == other.version && self.reads_as_if(other, || self.text.unpack() == other.text.unpack())
+        !self.is_stub()
+            && self.version == other.version
+            && self.reads_as_if(other, || self.text.unpack() == other.text.unpack())
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::{
-    Metadata, Object,
+    Key, Life, Metadata, Object,
     body::{Layout, lay_out},
     text::Text,
 };
@@ -17,6 +17,8 @@ pub(super) enum Form {
     Whole,
     /// Identity, labels and finalizers. The rest must be fetched.
     Head,
+    /// Its key, UID and version alone, because it is another replica's. The rest must be fetched, as for a head.
+    Stub,
     /// Whole, but outside its kind's selector. The view lacks it, and no event will tell of it.
     Outside,
 }
@@ -35,7 +37,27 @@ impl Object {
     }
 
     pub(crate) fn is_head(&self) -> bool {
-        self.form == Form::Head
+        matches!(self.form, Form::Head | Form::Stub)
+    }
+
+    pub(crate) fn stub(key: Key, uid: &str, version: &str) -> Arc<Self> {
+        let (text, layout) = lay_out([&[], &[], &[]], &[]);
+        Arc::new(Self {
+            key,
+            uid: uid.into(),
+            version: version.into(),
+            generation: None,
+            life: Life::Alive,
+            form: Form::Stub,
+            controlled_by: None,
+            claim: None,
+            text,
+            layout,
+        })
+    }
+
+    pub(crate) fn is_stub(&self) -> bool {
+        self.form == Form::Stub
     }
 
     pub(crate) fn is_outside(&self) -> bool {

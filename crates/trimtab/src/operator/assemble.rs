@@ -85,6 +85,9 @@ impl Operator {
         for (controller, plan) in plans.iter().enumerate() {
             plan.kinds.iter().for_each(|declared| engine.filter(controller, declared.id, &declared.filters));
             engine.hear_departures(controller, plan.controls.on_deleted.is_some());
+            if self.settings.election.as_ref().is_some_and(|election| election.sharded) {
+                engine.shard(controller, &plan.name);
+            }
         }
         let api = |client, requests| Api::new(client, self.settings.max_in_flight, requests);
         let remote = |(name, client): (Arc<str>, _)| (name.clone(), api(client, metrics.requests.to(&name)));

@@ -1,10 +1,12 @@
 //! Starting the passes that the engine asks for, whenever this replica has the right to.
 
 use std::{
+    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use futures::{FutureExt, future::FusedFuture};
 use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -20,8 +22,7 @@ impl Assembly {
         let Some(elector) = &self.elector else { return self.work(&Fence::ALWAYS_OPEN, stop).await };
         self.shared.engine().stand_by(true);
         while let Some(fence) = stop.run_until_cancelled(elector.term()).await {
-            // The last leader's writes may not have come down the watches yet.
-            self.shared.catch_up();
+            self.take_over();
             self.shared.engine().stand_by(false);
             if fence.guard(self.work(&fence, stop)).await.is_none() {
                 self.shared.engine().stand_by(true);
@@ -30,8 +31,33 @@ impl Assembly {
         }
     }
 
+    /// The last owner's writes may not have come down the watches yet. No pass starts meanwhile, as this task starts them.
+    fn take_over(&self) {
+        let has_work = self.shared.engine().accept_shards();
+        if has_work {
+            self.shared.catch_up();
+        }
+    }
+
+    /// New shards begin a new term for the sources too, while the passes go on.
     async fn work(&self, fence: &Fence, stop: &CancellationToken) {
-        self.sources.poll_during(fence, self.run_passes(fence, stop)).await;
+        let mut passes = pin!(self.run_passes(fence, stop).fuse());
+        loop {
+            let gain = self.shared.until(|| self.shared.engine().has_new_shards().then_some(()));
+            let until_gain = async {
+                tokio::select! {
+                    () = &mut passes => {}
+                    () = gain, if self.elector.is_some() && !stop.is_cancelled() => {}
+                }
+            };
+            self.sources.poll_during(fence, until_gain).await;
+            if passes.is_terminated() {
+                return;
+            }
+            if !stop.is_cancelled() {
+                self.take_over();
+            }
+        }
     }
 
     /// Runs passes until `stop`, and then lets those in progress end. Dropping the future cancels them.
@@ -40,9 +66,11 @@ impl Assembly {
         while !stop.is_cancelled() {
             while let Some(start) = shared.next_pass() {
                 let plan = self.plans[start.controller].clone();
-                let (pass, fence) = (Arc::new(Pass::new(shared.clone(), plan, start, fence.clone())), fence.clone());
+                let own =
+                    self.elector.as_ref().map_or_else(|| fence.clone(), |it| it.fence_for(&start.object.key, fence));
+                let (pass, term) = (Arc::new(Pass::new(shared.clone(), plan, start, own.clone())), fence.clone());
                 // After a long stall a pass may wake before this task does, and it may write with a client of its own.
-                passes.spawn(async move { fence.guard(pass.run()).await });
+                passes.spawn(async move { term.guard(own.guard(pass.run())).await });
             }
             let timer = shared.engine().next_timer();
             tokio::select! {

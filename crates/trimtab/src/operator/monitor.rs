@@ -49,7 +49,8 @@ impl Monitor {
         verdict(assembly.pulses.problems().into_iter().chain(checks))
     }
 
-    /// Whether this replica may write just now. Without leader election, a running operator always may.
+    /// Whether this replica may write just now. Without leader election, a running operator always may. A
+    /// sharded one may while it is one of the group.
     pub fn is_leader(&self) -> bool {
         self.assembly().is_some_and(|assembly| assembly.elector.as_ref().is_none_or(|elector| elector.is_leader()))
     }
@@ -63,7 +64,7 @@ impl Monitor {
     /// that wait for a time do not count.
     ///
     /// This lists every watched kind, so it is for tests and tools. It never returns if the operator has stopped,
-    /// or while it stands by with passes in line.
+    /// or while it stands by with passes in line or has no shard. It says nothing of other replicas' shards.
     pub async fn settled(&self) {
         let assembly = self.started().await;
         let shared = &*assembly.shared;
@@ -72,7 +73,10 @@ impl Monitor {
             // The watches follow a change of namespaces a moment later.
             let follows = shared.extent() == *assembly.extent.borrow();
             let watchers = shared.watches.all();
+            let held = assembly.elector.as_ref().and_then(|elector| elector.shards_held());
+            let serves_its_shards = held != Some(0) && held == shared.engine().shards_accepted();
             let level = follows
+                && serves_its_shards
                 && self.readiness().is_ok()
                 && join_all(watchers.iter().map(|watch| watch.is_level(shared))).await.into_iter().all(|is| is);
             if level && shared.engine().passes_if_idle() == Some(passes) {
@@ -133,9 +137,7 @@ impl Assembly {
     fn sample(&self) {
         let shared = &self.shared;
         shared.metrics.requests.in_flight.set(shared.api.in_flight() as i64);
-        if let Some(elector) = &self.elector {
-            elector.metrics.leading.set(elector.is_leader().into());
-        }
+        self.elector.iter().for_each(|elector| elector.sample());
         let watchers = shared.watches.all();
         for watcher in &watchers {
             watcher.metrics.ready.set(watcher.trouble().is_none().into());

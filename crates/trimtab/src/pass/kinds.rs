@@ -69,6 +69,7 @@ impl Pass {
     /// Does for a kind that the pass has declared what the engine does for the others before a pass starts.
     pub(crate) async fn follow(&self, declared: &Declared) -> Result<bool> {
         if let Some(index) = declared.mapper {
+            self.shared.share_kind(declared.id);
             self.shared.trust(declared.id, None).await?;
             let query = Query::by_term(declared.id, Term { index, value: Some(self.address.key.as_str().into()) });
             self.shared.engine().look_at_set(self.id, SetLens { query, depth: Depth::Mapped });

@@ -264,12 +264,17 @@ impl Watcher {
         let settled = shared.trust(self.kind_id, self.namespace.as_deref()).await.is_ok();
         let engine = shared.engine();
         let store = engine.cache().store(self.id);
+        listed.retain(|listed| !store.get(&listed.key).is_some_and(|held| held.is_stub()));
         let held = |listed: &Arc<Object>| store.get(&listed.key).is_some_and(|held| held.version == listed.version);
         let agrees = match answer {
             Ok(_) => *store.sight() == Sight::Listed,
             Err(error) => *store.sight() == Sight::Unserved && error.code() == Some(404),
         };
-        agrees && settled && store.is_level() && store.objects(None).count() == listed.len() && listed.iter().all(held)
+        agrees
+            && settled
+            && store.is_level()
+            && store.objects(None).filter(|it| !it.is_stub()).count() == listed.len()
+            && listed.iter().all(held)
     }
 
     async fn pages(

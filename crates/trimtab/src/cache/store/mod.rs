@@ -4,6 +4,7 @@
 //! older than a response that it has been given. Where it cannot be sure of that, it says that the key is in doubt.
 
 mod notes;
+mod stubs;
 #[cfg(test)]
 mod tests;
 
@@ -15,7 +16,10 @@ use std::{
 
 use foldhash::HashMap;
 
-use self::notes::{Doubt, Flights, Lead};
+use self::{
+    notes::{Doubt, Flights, Lead},
+    stubs::Stubs,
+};
 use crate::object::{Key, Object, Version};
 
 /// How far to look on either side for an object that is packed. The latest responses are not yet.
@@ -92,6 +96,7 @@ struct Entry {
 #[derive(Default)]
 pub(crate) struct Store {
     entries: BTreeMap<Key, Entry>,
+    stubs: Stubs,
     leads: HashMap<Key, Lead>,
     flights: HashMap<Key, Flights>,
     doubts: BTreeMap<Key, Doubt>,
@@ -111,7 +116,7 @@ pub(crate) struct Store {
 
 impl Store {
     pub(crate) fn get(&self, key: &Key) -> Option<&Arc<Object>> {
-        self.entries.get(key).map(|entry| &entry.object)
+        self.entries.get(key).map(|entry| &entry.object).or_else(|| self.stubs.get(key))
     }
 
     pub(crate) fn objects<'a>(&'a self, namespace: Option<&'a str>) -> impl Iterator<Item = &'a Arc<Object>> {
@@ -168,6 +173,7 @@ impl Store {
     pub(crate) fn become_unserved(&mut self) {
         self.rewind();
         self.doubts.clear();
+        self.unfile_older_than(Moment::MAX);
         self.entries.keys().cloned().collect::<Vec<_>>().iter().for_each(|key| self.remove(key));
         self.sight = Sight::Unserved;
     }
@@ -218,6 +224,7 @@ impl Store {
         let began = self.list_began;
         self.leads.retain(|_, lead| lead.since > began && (lead.listed || lead.outranks(&version, began)));
         self.doubts.retain(|_, doubt| doubt.since > began);
+        self.unfile_older_than(began);
         let unlisted = self.entries.iter().filter(|(key, entry)| entry.listed < began && !self.leads.contains_key(key));
         for key in unlisted.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.remove(&key);
@@ -283,6 +290,7 @@ impl Store {
 
     /// Call before sending a write or a get.
     pub(crate) fn begin_request(&mut self, key: &Key) -> Ticket {
+        self.unfile(key);
         if self.mark.as_ref().is_some_and(|mark| !mark.is_ordered()) {
             self.flights.entry(key.clone()).or_default().count += 1;
         }
@@ -301,6 +309,7 @@ impl Store {
             Reply::Absent | Reply::Outside(_) => {
                 Some(ticket.seen.as_ref().is_none_or(|seen| self.bury(&ticket.key, &seen.uid)))
             }
+            Reply::Object(object) if self.fill(&object) => Some(true),
             Reply::Object(object) if object.version.is_ordered() => Some(self.place_ordered(&ticket, object)),
             Reply::Object(object) => Some(self.place_unordered(&ticket, object)),
         };
@@ -421,6 +430,7 @@ impl Store {
     }
 
     fn set(&mut self, Entry { mut object, listed }: Entry) {
+        self.unfile(&object.key);
         // Whoever else holds the object is about to read it. Its echo from the watch will come with no such company.
         let packs = object.is_packable() && Arc::get_mut(&mut object).is_some();
         let same = self.entries.get_mut(&object.key).filter(|held| held.object.is(&object));
@@ -450,6 +460,7 @@ impl Store {
     }
 
     fn remove(&mut self, key: &Key) {
+        self.unfile(key);
         if let Some(entry) = self.entries.remove(key) {
             self.changes.push_back(Change { key: key.clone(), old: Some(entry.object), new: None });
         }

@@ -10,3 +10,4 @@ mod pause;
 mod probes;
 mod reports;
 mod scale;
+mod shards;

@@ -3,6 +3,7 @@
 mod failover;
 mod logs;
 mod metrics;
+mod shards;
 mod shutdown;
 
 use std::time::Duration;
