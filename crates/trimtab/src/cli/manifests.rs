@@ -25,7 +25,7 @@ pub(super) struct ManifestArgs {
     #[arg(long, value_name = "NAMESPACE")]
     install_namespace: Option<String>,
 
-    /// How many Pods [default: 2, or 1 without leader election]
+    /// How many Pods [default: 2, or 3 if sharded, or 1 without leader election]
     #[arg(long, value_name = "COUNT")]
     replicas: Option<u16>,
 
@@ -51,12 +51,18 @@ impl ManifestArgs {
     fn install(&self, operator: &Operator, mut args: Vec<String>) -> Result<Install, String> {
         let namespace = self.install_namespace.clone().unwrap_or_else(|| format!("{}-system", operator.name));
         check_namespace(&namespace)?;
-        let replicas = self.replicas.unwrap_or(if operator.can_be_replicated() { 2 } else { 1 });
+        let sharded = operator.settings.election.as_ref().is_some_and(|election| election.sharded);
+        let unsharded = if operator.can_be_replicated() { 2 } else { 1 };
+        let replicas = self.replicas.unwrap_or(if sharded { 3 } else { unsharded });
         if replicas > 1 && !operator.can_be_replicated() {
             return Err(format!("without leader election, all {replicas} replicas would write"));
         }
-        // It is the default in a Pod, but whoever reads the manifest should not have to know.
-        if operator.settings.election.is_some() && !args.iter().any(|arg| arg.starts_with("--leader-elect=")) {
+        // One may be set in code and the other is the default in a Pod, but whoever reads the manifest should
+        // not have to know.
+        if sharded {
+            args.retain(|arg| !arg.starts_with("--sharded="));
+            args.insert(0, "--sharded".into());
+        } else if operator.settings.election.is_some() && !args.iter().any(|arg| arg.starts_with("--leader-elect=")) {
             args.insert(0, "--leader-elect".into());
         }
         let (probes, metrics) = (&self.run.health_probe_bind_address, &self.run.metrics_bind_address);

@@ -104,6 +104,15 @@ fn the_role_has_what_the_declarations_need_and_no_more() {
 }
 
 #[test]
+fn sharding_gives_three_replicas_and_needs_no_further_right() {
+    let (mut sharded, elected) = (manifests(&["--sharded"]), manifests(&[]));
+    let spec = find(&mut sharded, "Deployment")["spec"].take();
+    let args = &spec["template"]["spec"]["containers"][0]["args"];
+    assert_eq!((&spec["replicas"], args), (&json!(3), &json!(["run", "--sharded"])));
+    assert_eq!(sharded[..sharded.len() - 1], elected[..elected.len() - 1]);
+}
+
+#[test]
 fn listed_namespaces_get_roles_and_the_flags_reach_the_container() {
     let mut objects = manifests(&["--namespace=a", "--namespace=b", "--leader-elect=false", "--log-level=$(X)"]);
     let roles = ["Role a webpage", "RoleBinding a webpage", "Role b webpage", "RoleBinding b webpage"];
