@@ -29,7 +29,11 @@ impl Audit {
             "apiVersion": "audit.k8s.io/v1",
             "kind": "Policy",
             "omitStages": ["RequestReceived"],
-            "rules": [{"level": "Metadata", "users": ["admin"], "verbs": verbs}],
+            "rules": [
+                // Heartbeats never end, so a subject whose heartbeats counted would never be quiet.
+                {"level": "None", "resources": [{"group": "coordination.k8s.io"}]},
+                {"level": "Metadata", "users": ["admin"], "verbs": verbs},
+            ],
         });
         fs::write(dir.path().join("policy"), policy.to_string())?;
         fs::write(dir.path().join("log"), "")?;

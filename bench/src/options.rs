@@ -110,6 +110,10 @@ pub(crate) enum Workload {
     Deleted,
     /// The memory of a new process with one primary, to compare that with
     Fresh,
+    /// The memory that the primaries and their children take in one replica of trimtab
+    Unsharded,
+    /// The same in the largest of three that share them
+    Sharded,
     /// Start, and cache all Pods
     Cache,
     /// The memory once they are cached
@@ -125,6 +129,10 @@ pub(crate) enum Workload {
 impl Workload {
     pub(crate) fn is_on_sites(self) -> bool {
         self < Self::Cache
+    }
+
+    pub(crate) fn is_on_shards(self) -> bool {
+        matches!(self, Self::Unsharded | Self::Sharded)
     }
 
     pub(crate) fn is_on_pods(self) -> bool {

@@ -1,6 +1,7 @@
 //! The workloads on the operator that serves sites. They follow one another on one population.
 
 mod check;
+mod shards;
 
 use std::{
     collections::HashSet,
@@ -39,10 +40,15 @@ pub(crate) async fn run(options: &Options, subjects: &[Subject], size: usize, re
     let unserved = bed.cluster.snapshot()?;
 
     for subject in options.rounds(subjects).flatten() {
-        bed.restore(&unserved).await?;
-        let chain = Chain { bed: &bed, launch: Launch::one(subject, "sites"), size };
-        let outcome = chain.run(options).await;
-        results.record(subject, size, outcome);
+        let launch = Launch::one(subject, "sites");
+        if options.workloads.iter().any(|workload| workload.is_on_sites() && !workload.is_on_shards()) {
+            bed.restore(&unserved).await?;
+            results.record(subject, size, Chain { bed: &bed, launch, size }.run(options).await);
+        }
+        if subject == Subject::Trimtab && options.workloads.iter().any(|workload| workload.is_on_shards()) {
+            bed.restore(&unserved).await?;
+            results.record(subject, size, Chain { bed: &bed, launch, size }.shards().await);
+        }
     }
     Ok(())
 }
