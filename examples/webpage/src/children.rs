@@ -8,7 +8,7 @@ use k8s_openapi::api::{
 use kube::ResourceExt;
 use serde_json::{Result, Value, from_value, json};
 
-use crate::page::WebPage;
+use super::page::WebPage;
 
 fn labels(page: &WebPage) -> Value {
     json!({"app.kubernetes.io/name": "webpage", "app.kubernetes.io/instance": page.name_any()})

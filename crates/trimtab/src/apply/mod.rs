@@ -248,7 +248,3 @@ pub(crate) fn readiness(kind: &Kind, object: &Object) -> Result<()> {
     };
     Err(Error::wait(format_args!("{kind} {} {state}", object.key)).reason(reason))
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/children.md")]
-struct Manual;

@@ -111,7 +111,3 @@ impl<T: KubeObject> Watch<T> {
 fn erase_filter<T: KubeObject>(counts: impl Fn(&T, &T) -> bool + Send + Sync + 'static) -> Differs {
     Arc::new(move |old, new| contain(|| Some(counts(&*old.typed()?, &*new.typed()?))).flatten().unwrap_or(true))
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/controls.md")]
-struct Manual;

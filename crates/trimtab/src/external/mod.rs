@@ -97,7 +97,3 @@ impl<K> Context<K> {
         Resources::new(&self.pass, service)
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/external-resources.md")]
-struct Manual;

@@ -236,10 +236,6 @@ impl<P> Controller<P> {
     }
 }
 
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/sources.md")]
-struct Manual;
-
 impl<K, V> Clone for Source<K, V> {
     fn clone(&self) -> Self {
         Self(self.0.clone())

@@ -171,7 +171,3 @@ impl fmt::Debug for Workflow<'_> {
         f.debug_list().entries(self.nodes.iter().map(|node| &node.name)).finish()
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/workflows.md")]
-struct Manual;
