@@ -80,6 +80,9 @@ pub(crate) fn lease_holder(host: &str, random: u64) -> String {
     format!("{host}_{random:016x}")
 }
 
+/// Annotation on that Lease: how far the watches of the leader that last released it had come.
+pub(crate) const HANDOVER: &str = "trimtab.rs/handover";
+
 /// The holder of that Lease while sharded replicas hold it together.
 pub(crate) const GROUP_HOLDER: &str = "shards";
 

@@ -18,7 +18,7 @@ use crate::{
     metrics::Metrics,
     pass::Memory,
     signal::Signals,
-    watch::Watches,
+    watch::{Watcher, Watches},
 };
 
 pub(crate) struct Shared {
@@ -68,12 +68,10 @@ impl Shared {
         Some(start)
     }
 
-    /// Lists every kind again. Nothing is read from one, and no pass that needs it starts, until that is done.
-    pub(crate) fn catch_up(&self) {
-        for watcher in self.watches.all() {
-            self.feed(watcher.id, Store::require_list);
-            watcher.list_again();
-        }
+    /// Nothing is read from the watch, and no pass that needs it starts, until the list is done.
+    pub(crate) fn list_again(&self, watcher: &Watcher) {
+        self.feed(watcher.id, Store::require_list);
+        watcher.list_again();
     }
 
     /// The way to the cluster that holds `kind`.

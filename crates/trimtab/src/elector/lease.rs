@@ -129,17 +129,30 @@ impl<'a> Remote<'a> {
 
     /// Stores `spec` if the Lease is still as `before`.
     pub(super) async fn write(&mut self, before: Option<&Lease>, spec: Value) -> Result<Lease, ApiError> {
+        self.store(before, json!({"spec": spec})).await
+    }
+
+    /// Names nobody, on the same condition.
+    pub(super) async fn release(
+        &mut self,
+        before: Option<&Lease>,
+        handover: Option<String>,
+    ) -> Result<Lease, ApiError> {
+        self.store(before, json!({"metadata": {"annotations": {format::HANDOVER: handover}}, "spec": release()})).await
+    }
+
+    async fn store(&mut self, before: Option<&Lease>, mut body: Value) -> Result<Lease, ApiError> {
         self.events = None;
         let request = match before {
             Some(Lease { uid, version, .. }) => {
-                let patch = json!({"metadata": {"uid": uid, "resourceVersion": version}, "spec": spec});
+                (body["metadata"]["uid"], body["metadata"]["resourceVersion"]) = (json!(uid), json!(version));
                 let target = Request::get(&self.kind, self.key);
-                target.sending(Method::PATCH, "application/merge-patch+json", patch.to_string())
+                target.sending(Method::PATCH, "application/merge-patch+json", body.to_string())
             }
             None => {
-                let lease = json!({"metadata": {"name": self.key.name()}, "spec": spec});
+                body["metadata"]["name"] = self.key.name().into();
                 let target = Request::list(&self.kind, self.key.namespace());
-                target.sending(Method::POST, "application/json", lease.to_string())
+                target.sending(Method::POST, "application/json", body.to_string())
             }
         };
         self.send(request).await

@@ -3,6 +3,7 @@
 mod candidate;
 mod fence;
 mod group;
+mod handover;
 mod lease;
 mod options;
 #[cfg(test)]
@@ -27,6 +28,7 @@ use self::{
     candidate::{Action, Candidate, Timing},
     fence::Grant,
     group::{Holdings, Sharer},
+    handover::Handover,
     lease::{Lease, Remote},
 };
 use crate::{api::ApiError, format, metrics::LeaseMetrics, object::Key, shared::Shared};
@@ -38,6 +40,8 @@ pub(crate) struct Elector {
     term: watch::Sender<Option<Fence>>,
     /// Only if it is sharded.
     holdings: Option<Holdings>,
+    /// What the last holder left on the Lease, until the caches have been made to follow it.
+    inherited: Mutex<Option<Handover>>,
     resigned: CancellationToken,
     problem: Mutex<Option<String>>,
     metrics: LeaseMetrics,
@@ -51,8 +55,8 @@ trait Contender {
 
     fn observe(&mut self, lease: Option<Lease>);
 
-    /// Claims the Lease or, once the candidate has resigned, releases it.
-    async fn write(&mut self, remote: &mut Remote<'_>) -> Result<(), ApiError>;
+    /// Claims the Lease or, once the candidate has resigned, releases it and leaves `handover` on it.
+    async fn write(&mut self, remote: &mut Remote<'_>, handover: Option<String>) -> Result<(), ApiError>;
 }
 
 impl Contender for Candidate {
@@ -68,9 +72,9 @@ impl Contender for Candidate {
         self.handle_seen(lease, Instant::now());
     }
 
-    async fn write(&mut self, remote: &mut Remote<'_>) -> Result<(), ApiError> {
+    async fn write(&mut self, remote: &mut Remote<'_>, handover: Option<String>) -> Result<(), ApiError> {
         if self.has_resigned() {
-            let lease = remote.write(self.seen(), lease::release()).await?;
+            let lease = remote.release(self.seen(), handover).await?;
             self.observe(Some(lease));
             return Ok(());
         }
@@ -92,6 +96,7 @@ impl Elector {
             timing: election.timing,
             term: watch::Sender::new(None),
             holdings: election.sharded.then(|| Holdings::new(shared.metrics.shards(&name))),
+            inherited: Mutex::default(),
             resigned: CancellationToken::new(),
             problem: Mutex::new(Some("neither held nor seen to be held yet".into())),
             metrics: shared.metrics.lease(&name),
@@ -132,6 +137,14 @@ impl Elector {
             }
             _ = terms.changed().await;
         }
+    }
+
+    /// Keeps passes from reading anything older than the last holder's writes. A sharded replica always lists, which
+    /// also fills in its stubs.
+    pub(crate) async fn catch_up(&self, shared: &Shared) {
+        let handover = self.inherited.lock().clone().filter(|_| self.holdings.is_none());
+        handover.unwrap_or_default().catch_up(shared).await;
+        *self.inherited.lock() = None;
     }
 
     /// Makes [`run`](Self::run) close the fence, release the Lease and return.
@@ -196,10 +209,16 @@ impl Elector {
             }
             Action::Claim => {
                 shared.until(|| is_fit(contender.candidate(), shared).then_some(())).await;
-                contender.write(remote).await?;
+                let candidate = contender.candidate();
+                if !candidate.is_named() {
+                    *self.inherited.lock() = Some(Handover::left_on(candidate.seen()));
+                }
+                contender.write(remote, None).await?;
             }
             Action::Release => {
-                contender.write(remote).await?;
+                let caught_up = contender.candidate().seen().filter(|_| self.inherited.lock().is_none());
+                let handover = caught_up.map(|held| Handover::leave_on(held, shared));
+                contender.write(remote, handover).await?;
                 if contender.plan() == Action::Leave {
                     tracing::info!(lease = %self.key, "released the Lease");
                 }

@@ -399,6 +399,10 @@ impl<M: Default> Engine<M> {
         self.controllers.iter().any(|c| c.queue.depth() > 0 && c.running < c.terms.workers)
     }
 
+    pub(crate) fn runs_a_pass(&self) -> bool {
+        self.controllers.iter().any(|controller| controller.running > 0)
+    }
+
     /// How many passes there have been, if none is running or in line.
     pub(crate) fn passes_if_idle(&self) -> Option<u64> {
         self.controllers

@@ -22,7 +22,7 @@ impl Assembly {
         let Some(elector) = &self.elector else { return self.work(&Fence::ALWAYS_OPEN, stop).await };
         self.shared.engine().stand_by(true);
         while let Some(fence) = stop.run_until_cancelled(elector.term()).await {
-            self.take_over();
+            self.take_over().await;
             self.shared.engine().stand_by(false);
             if fence.guard(self.work(&fence, stop)).await.is_none() {
                 self.shared.engine().stand_by(true);
@@ -32,10 +32,10 @@ impl Assembly {
     }
 
     /// The last owner's writes may not have come down the watches yet. No pass starts meanwhile, as this task starts them.
-    fn take_over(&self) {
+    async fn take_over(&self) {
         let has_work = self.shared.engine().accept_shards();
-        if has_work {
-            self.shared.catch_up();
+        if let Some(elector) = self.elector.as_ref().filter(|_| has_work) {
+            elector.catch_up(&self.shared).await;
         }
     }
 
@@ -55,7 +55,7 @@ impl Assembly {
                 return;
             }
             if !stop.is_cancelled() {
-                self.take_over();
+                self.take_over().await;
             }
         }
     }

@@ -105,6 +105,16 @@ impl Watcher {
         self.list_wanted.notify_one();
     }
 
+    /// What is watched, in words that another replica and a later release would use too.
+    pub(crate) fn address(&self) -> String {
+        let (resource, Coverage { cluster, selection, .. }) = (&self.kind.resource, &self.kind.coverage);
+        let [cluster, namespace] = [cluster.as_deref(), self.namespace.as_deref()].map(Option::unwrap_or_default);
+        format!(
+            "{}.{};{namespace};{};{};{cluster}",
+            resource.plural, resource.group, selection.labels, selection.fields
+        )
+    }
+
     fn close(&self, shared: &Shared) {
         self.closed.cancel();
         shared.metrics.forget_watch(&self.kind, self.namespace.as_deref());

@@ -103,6 +103,8 @@ pub(crate) struct Store {
     changes: VecDeque<Change>,
     /// How far the watch has come. `None` until a list has ended, and again once versions have gone backwards.
     mark: Option<Version>,
+    /// The mark as of the last list or event. Unlike a bookmark's, another replica's watch comes by it too.
+    last_change: Option<Version>,
     sight: Sight,
     /// When the server was last asked for its version, and its answer.
     last_check: Option<(Moment, Version)>,
@@ -127,6 +129,15 @@ impl Store {
     /// The version to watch from, or `None` if the store must be listed before it can be read.
     pub(crate) fn mark(&self) -> Option<&Version> {
         self.mark.as_ref()
+    }
+
+    /// A version at which any watch of the same objects shows all that this view does, if there is certain to be one.
+    pub(crate) fn reach(&self) -> Option<&Version> {
+        let is_certain = self.sight == Sight::Listed
+            && self.doubts().next().is_none()
+            && self.leads.values().all(|lead| lead.gone.is_none());
+        let last = self.last_change.as_ref().filter(|last| is_certain && last.is_ordered())?;
+        Some(self.leads.values().fold(last, |newest, lead| if lead.version > *newest { &lead.version } else { newest }))
     }
 
     pub(crate) fn sight(&self) -> &Sight {
@@ -232,7 +243,7 @@ impl Store {
         if began > self.list_required {
             self.sight = Sight::Listed;
         }
-        self.mark = Some(version);
+        (self.mark, self.last_change) = (Some(version.clone()), Some(version));
         self.list_ended = self.tick();
     }
 
@@ -262,6 +273,7 @@ impl Store {
             return;
         }
         self.mark = Some(object.version.clone());
+        self.last_change.clone_from(&self.mark);
         if let Some(flights) = self.flights.get_mut(&object.key) {
             flights.watched.push(object.version.clone());
         }

@@ -103,7 +103,7 @@ impl Contender for Sharer<'_> {
         self.member.handle_seen(lease, Instant::now());
     }
 
-    async fn write(&mut self, remote: &mut Remote<'_>) -> Result<(), ApiError> {
+    async fn write(&mut self, remote: &mut Remote<'_>, _: Option<String>) -> Result<(), ApiError> {
         if self.member.candidate.seen().is_none() {
             self.observe(Some(remote.write(None, lease::release()).await?));
         }

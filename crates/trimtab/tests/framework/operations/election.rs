@@ -96,12 +96,50 @@ async fn a_new_leader_whose_watches_lag_catches_up_before_its_first_pass() {
     assert_eq!((standby.passes.take(), standby.work().len()), (vec!["a=two".to_owned()], 0));
 }
 
+fn lists_of(resource: &str) -> Match {
+    Match::verb(Verb::List).resource(resource).query_contains("limit=500")
+}
+
+#[tokio::test]
+async fn after_a_release_the_next_leader_works_from_its_warm_caches() {
+    let rig = Rig::new().await;
+    let (leader, standby) = pair(&rig, endless()).await;
+    standby.proxy.clear_log();
+    leader.running.stop().await;
+    set(&rig, "two").await;
+    until_reconciled(&rig, "a").await;
+    assert_eq!(["widgets", "configmaps"].map(|resource| standby.proxy.count(lists_of(resource))), [0, 0]);
+
+    let handover = rig.get::<Lease>("test-leader").await.unwrap().annotations()["trimtab.rs/handover"].clone();
+    let handover: serde_json::Value = serde_json::from_str(&handover).unwrap();
+    let watches: Vec<_> = handover["versions"].as_object().unwrap().keys().cloned().collect();
+    assert_eq!(watches, ["configmaps.", "widgets.test.trimtab.rs"].map(|it| format!("{it};{};;;", rig.namespace)));
+}
+
+#[tokio::test]
+async fn a_leader_that_cannot_tell_what_became_of_a_write_leaves_its_successor_to_list() {
+    let rig = Rig::new().await;
+    let (leader, standby) = pair(&rig, endless()).await;
+    let _lag = [&leader, &standby].map(|replica| replica.proxy.pause_watches(Match::any().resource("configmaps")));
+    let answer = leader.proxy.hold_response(Match::writes().resource("configmaps"));
+    set(&rig, "two").await;
+    in_time(answer.arrived()).await;
+    let _blind = leader.proxy.inject(Match::any().resource("configmaps"), Fault::reset());
+    answer.reset();
+
+    standby.proxy.clear_log();
+    leader.running.stop().await;
+    until_reconciled(&rig, "a").await;
+    assert_eq!(standby.proxy.count(lists_of("configmaps")), 1);
+    assert_eq!(standby.proxy.count(Match::writes().resource("configmaps")), 0);
+}
+
 #[tokio::test]
 async fn a_new_leader_keeps_the_lease_while_its_list_is_slow_but_not_once_that_is_refused() {
     let rig = Rig::new().await;
     let (leader, standby) = pair(&rig, brief()).await;
-    let list = standby.proxy.hold_request(Match::verb(Verb::List).resource("widgets").query_contains("limit=500"));
-    leader.running.stop().await;
+    let list = standby.proxy.hold_request(lists_of("widgets"));
+    drop(leader.running);
     in_time(list.arrived()).await;
     // That many take longer than the renew deadline.
     standby.proxy.clear_log();
