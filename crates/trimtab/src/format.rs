@@ -101,6 +101,34 @@ pub(crate) fn shard_of(primary: &str) -> u8 {
     Sha256::digest(primary)[0]
 }
 
+/// The Secret in which replicas share the certificates of their webhooks.
+#[cfg(feature = "webhooks")]
+pub(crate) fn webhook_secret(operator: &str) -> String {
+    format!("{operator}-webhook")
+}
+
+/// The key in that Secret.
+#[cfg(feature = "webhooks")]
+pub(crate) const WEBHOOK_CERTIFICATES: &str = "certificates.json";
+
+/// The Service of the admission webhooks, which reaches ready Pods.
+#[cfg(feature = "webhooks")]
+pub(crate) fn webhook_service(operator: &str) -> String {
+    format!("{operator}-webhook")
+}
+
+/// The Service of the conversion webhook, which reaches unready Pods too.
+#[cfg(feature = "webhooks")]
+pub(crate) fn conversion_service(operator: &str) -> String {
+    format!("{operator}-conversion")
+}
+
+/// Both webhook configurations. They have no namespace, and installations that watch different ones need one each.
+#[cfg(feature = "webhooks")]
+pub(crate) fn webhook_configuration(operator: &str, extent: &crate::scope::Extent) -> String {
+    extent.watches().flatten().next().map_or(operator.into(), |first| format!("{operator}.{first}"))
+}
+
 /// A digest that is the same in every release: the first 128 bits of SHA-256, in hex.
 pub(crate) fn digest(bytes: &[u8]) -> String {
     Sha256::digest(bytes)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
@@ -109,6 +137,15 @@ pub(crate) fn digest(bytes: &[u8]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    #[cfg(feature = "webhooks")]
+    fn the_names_of_webhooks_never_change() {
+        assert_eq!([&webhook_secret("a"), WEBHOOK_CERTIFICATES], ["a-webhook", "certificates.json"]);
+        assert_eq!([webhook_service("a"), conversion_service("a")], ["a-webhook", "a-conversion"]);
+        let extents = [crate::scope::Extent::All, crate::scope::Extent::Named(["c".into(), "b".into()].into())];
+        assert_eq!(extents.map(|extent| webhook_configuration("a", &extent)), ["a", "a.b"]);
+    }
 
     #[test]
     fn stored_names_never_change() {

@@ -58,6 +58,8 @@ mod source;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod watch;
+#[cfg(feature = "webhooks")]
+pub mod webhook;
 pub mod workflow;
 
 pub use self::{

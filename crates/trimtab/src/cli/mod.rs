@@ -7,6 +7,8 @@ mod manifests;
 mod serve;
 mod settings;
 mod signals;
+#[cfg(feature = "webhooks")]
+mod webhooks;
 
 use std::{io::Write, process::ExitCode, time::Duration};
 
@@ -115,6 +117,8 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
 }
 
 fn print_crds(operator: &Operator) -> Result<()> {
+    #[cfg(feature = "webhooks")]
+    operator.webhooks.check().map_err(Error::terminal)?;
     Ok(std::io::stdout().write_all(to_yaml(&operator.crds())?.as_bytes())?)
 }
 

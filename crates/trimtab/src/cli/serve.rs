@@ -25,7 +25,7 @@ const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 pub(super) struct BindAddress {
     text: String,
     /// The first that can be bound is used.
-    candidates: Vec<SocketAddr>,
+    pub(super) candidates: Vec<SocketAddr>,
 }
 
 impl FromStr for BindAddress {

@@ -47,6 +47,10 @@ pub(super) struct RunArgs {
 
     #[command(flatten)]
     election: ElectionArgs,
+
+    #[cfg(feature = "webhooks")]
+    #[command(flatten)]
+    webhooks: super::webhooks::WebhookArgs,
 }
 
 #[derive(Args)]
@@ -99,6 +103,8 @@ impl RunArgs {
         settings.max_in_flight = self.max_requests_in_flight.map_or(settings.max_in_flight, NonZeroUsize::get);
         settings.shutdown_timeout = self.graceful_shutdown_timeout.unwrap_or(settings.shutdown_timeout);
         settings.election = self.election.overriding(settings.election.take(), in_cluster);
+        #[cfg(feature = "webhooks")]
+        self.webhooks.override_in(&mut operator.webhooks.serving);
         operator
     }
 }

@@ -39,6 +39,8 @@ impl Operator {
         objects.push(account.object());
         objects.extend(account.roles(name, &self.permissions()));
         objects.push(self.deployment(install));
+        #[cfg(feature = "webhooks")]
+        self.install_webhooks(&mut objects, &install.namespace)?;
         Ok(objects)
     }
 }

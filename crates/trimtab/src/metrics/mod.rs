@@ -19,7 +19,7 @@ pub(crate) use self::controller::{ControllerMetrics, PassResult};
 pub(crate) use self::source::SourceMetrics;
 use crate::kind::Kind;
 
-type Labels = Vec<(&'static str, String)>;
+pub(crate) type Labels = Vec<(&'static str, String)>;
 type Seconds = Gauge<f64, AtomicU64>;
 
 pub(crate) struct Metrics {
@@ -115,6 +115,11 @@ impl Metrics {
         }
     }
 
+    #[cfg(feature = "webhooks")]
+    pub(crate) fn registry(&mut self) -> &mut Registry {
+        &mut self.registry
+    }
+
     pub(crate) fn controller(&self, name: &str) -> ControllerMetrics {
         self.controllers.series(name)
     }
@@ -197,12 +202,12 @@ fn watch_labels(kind: &Kind, namespace: Option<&str>) -> Labels {
     all
 }
 
-fn labels(pairs: &[(&'static str, &str)]) -> Labels {
+pub(crate) fn labels(pairs: &[(&'static str, &str)]) -> Labels {
     pairs.iter().map(|(name, value)| (*name, (*value).to_owned())).collect()
 }
 
 /// A counter's name gains `_total` when it is encoded.
-fn family<M>(registry: &mut Registry, name: &str, help: &str) -> Family<Labels, M>
+pub(crate) fn family<M>(registry: &mut Registry, name: &str, help: &str) -> Family<Labels, M>
 where
     M: EncodeMetric + TypedMetric + Default + std::fmt::Debug + Send + Sync + 'static,
 {

@@ -35,6 +35,8 @@ pub(super) struct Assembly {
     _holds: Vec<Arc<Hold>>,
     pub(super) sources: Sources,
     pub(super) elector: Option<Arc<Elector>>,
+    #[cfg(feature = "webhooks")]
+    pub(super) webhooks: Option<Arc<crate::webhook::Server>>,
     pub(super) shutdown_timeout: Duration,
     pub(super) pulses: Pulses,
     pub(super) readiness_checks: Vec<Check>,
@@ -52,7 +54,9 @@ impl Operator {
             declaration.kind.coverage.selection.narrow(&primaries);
         }
         let sources = self.sources().map_err(OperatorError::Invalid)?;
-        let (mut cache, metrics) = (Cache::default(), Metrics::new(self.settings.host));
+        let (mut cache, metrics) = (Cache::default(), Metrics::new(self.settings.host.clone()));
+        #[cfg(feature = "webhooks")]
+        let (webhooks, metrics) = self.open_webhooks(&client, metrics).await?;
         let shapes = status_shapes(&self.controllers);
         for (blueprint, _) in self.controllers.iter().zip(&shapes).filter(|(_, shape)| shape.keeps_ready()) {
             cache.add_kind(&Kind { reports_ready: true, ..blueprint.primary.kind.clone() });
@@ -104,6 +108,8 @@ impl Operator {
             shared,
             plans,
             sources,
+            #[cfg(feature = "webhooks")]
+            webhooks,
             shutdown_timeout: self.settings.shutdown_timeout,
             pulses: Pulses::default(),
             readiness_checks: self.readiness_checks,
@@ -138,7 +144,11 @@ impl Operator {
 
     pub(crate) fn validate(&self) -> Result<(), OperatorError> {
         let invalid = |problem: String| Err(OperatorError::Invalid(problem));
-        if self.controllers.is_empty() {
+        let is_idle = self.controllers.is_empty();
+        #[cfg(feature = "webhooks")]
+        let is_idle =
+            self.webhooks.check().map(|()| is_idle && self.webhooks.is_empty()).map_err(OperatorError::Invalid)?;
+        if is_idle {
             return invalid(format!("the operator {} has no controller", self.name));
         }
         self.validate_settings().and(self.sources()).map_err(OperatorError::Invalid)?;

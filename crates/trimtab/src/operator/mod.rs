@@ -7,6 +7,8 @@ mod health;
 mod monitor;
 mod namespaces;
 mod tasks;
+#[cfg(feature = "webhooks")]
+mod webhooks;
 
 use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
@@ -41,6 +43,8 @@ pub struct Operator {
     pub(crate) rules: Vec<Rule>,
     clusters: Clusters,
     pub(crate) settings: Settings,
+    #[cfg(feature = "webhooks")]
+    pub(crate) webhooks: crate::webhook::Webhooks,
     readiness_checks: Vec<Check>,
     liveness_checks: Vec<Check>,
     running: watch::Sender<Option<Arc<Assembly>>>,
@@ -87,6 +91,8 @@ impl Operator {
                 shutdown_timeout: Duration::from_secs(25),
                 host: String::new(),
             },
+            #[cfg(feature = "webhooks")]
+            webhooks: Default::default(),
             readiness_checks: Vec::new(),
             liveness_checks: Vec::new(),
             running: watch::Sender::new(None),
@@ -181,14 +187,22 @@ impl Operator {
     }
 
     pub(crate) fn handles_secrets(&self) -> bool {
+        #[cfg(feature = "webhooks")]
+        if self.webhooks.handle_secrets() {
+            return true;
+        }
         let mut declarations = self.controllers.iter().flat_map(|c| c.others.iter().chain([&c.primary]));
         declarations.any(|declaration| declaration.kind.is_secret())
     }
 
-    /// The definitions of the custom kinds that the controllers reconcile.
+    /// The definitions of the custom kinds that the controllers reconcile, and of those that are converted.
     pub fn crds(&self) -> Vec<CustomResourceDefinition> {
         let mut names = BTreeSet::new();
         let all = self.controllers.iter().filter_map(|controller| controller.crd.as_ref());
+        #[cfg(feature = "webhooks")]
+        let converted = self.registration("default").crds(&self.webhooks);
+        #[cfg(feature = "webhooks")]
+        let all = converted.iter().chain(all);
         all.filter(|crd| names.insert(&crd.metadata.name)).cloned().collect()
     }
 
@@ -199,8 +213,8 @@ impl Operator {
 
     /// Runs the operator until `shutdown` resolves, and then lets the passes in progress end and releases the Lease.
     ///
-    /// This is the form to embed: it installs no logger or signal handler, opens no port and never exits the process.
-    /// Dropping the future stops everything at once.
+    /// This is the form to embed: it installs no logger or signal handler, opens no port but that of any webhooks,
+    /// and never exits the process. Dropping the future stops everything at once.
     pub async fn run(self, client: kube::Client, shutdown: impl Future<Output = ()>) -> Result<(), OperatorError> {
         let running = Running(self.running.clone());
         let assembly = Arc::new(self.assemble(client).await?);

@@ -35,6 +35,8 @@ impl Monitor {
         let lease = assembly.elector.iter().filter_map(|elector| Some(format!("{elector}: {}", elector.problem()?)));
         let sources = assembly.sources.problems(assembly.elector.is_some());
         let checks = assembly.readiness_checks.iter().filter_map(Check::problem);
+        #[cfg(feature = "webhooks")]
+        let checks = checks.chain(assembly.webhooks.as_ref().and_then(|server| server.problem()));
         verdict(watches.chain(sources).chain(lease).chain(checks).chain(self.liveness().err()))
     }
 
@@ -96,7 +98,7 @@ impl Monitor {
         unready.collect()
     }
 
-    async fn started(&self) -> Arc<Assembly> {
+    pub(super) async fn started(&self) -> Arc<Assembly> {
         let started = self.running.clone().wait_for(Option::is_some).await.ok().and_then(|running| running.clone());
         match started {
             Some(assembly) => assembly,

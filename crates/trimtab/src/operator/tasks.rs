@@ -20,6 +20,11 @@ impl Assembly {
         let shared = self.shared.clone();
         let record = async move { match shared.events.run(&shared).await {} };
         tasks.spawn(self.with_pulse("the Event recorder".into(), record));
+        #[cfg(feature = "webhooks")]
+        if let Some(server) = self.webhooks.clone() {
+            let shared = self.shared.clone();
+            tasks.spawn(self.with_pulse("the webhooks".into(), async move { match server.run(&shared.api).await {} }));
+        }
 
         let mut election = JoinSet::new();
         if let Some(elector) = self.elector.clone() {
@@ -39,6 +44,10 @@ impl Assembly {
             Some(ending) = election.join_next() => ending,
             never = signal => never,
         };
+        #[cfg(feature = "webhooks")]
+        if let Some(server) = &self.webhooks {
+            server.drain().await;
+        }
         drop(tasks);
         if let Some(elector) = &self.elector {
             elector.resign();

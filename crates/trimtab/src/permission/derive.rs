@@ -32,6 +32,8 @@ impl Operator {
         if let Some(election) = &self.settings.election {
             permissions.add_election(election, &self.name);
         }
+        #[cfg(feature = "webhooks")]
+        self.permit_webhooks(&mut permissions);
         self.rules.iter().for_each(|rule| rule.add_to(&mut permissions, &extent));
         permissions
     }

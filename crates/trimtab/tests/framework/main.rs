@@ -11,4 +11,6 @@ mod operations;
 mod scopes;
 mod sources;
 mod support;
+#[cfg(feature = "webhooks")]
+mod webhooks;
 mod workflows;

@@ -15,6 +15,9 @@ use super::{
 use crate::{Error, Meaning, Monitor, Operator, Result, files};
 
 const RECHECK: Duration = Duration::from_millis(200);
+/// The API server takes up a webhook configuration a moment after storing it, and does not say when.
+#[cfg(feature = "webhooks")]
+const WEBHOOK_UPTAKE: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub(super) struct DevArgs {
@@ -42,25 +45,44 @@ pub(super) fn main(operator: Operator, args: DevArgs) -> Result<()> {
     logging::init()?;
     operator.validate()?;
     let manifests = files::load(&args.files)?;
+    #[cfg(feature = "webhooks")]
+    let (has_webhooks, operator) = (!operator.webhooks.is_empty(), operator.with_local_webhooks());
+    #[cfg(not(feature = "webhooks"))]
+    let has_webhooks = false;
     block_on(async {
         let monitor = operator.monitor();
         let _ports = serve::open(&args.health_probe_bind_address, &args.metrics_bind_address, &monitor).await?;
         let cluster =
             operator.crds().into_iter().fold(Cluster::builder().controllers(true), |c, crd| c.crd(crd)).start()?;
         let client = connect(cluster.config()).await?;
-        for manifest in &manifests {
-            manifest.apply(&client, client.default_namespace()).await?;
+        let populate = async || {
+            for manifest in &manifests {
+                manifest.apply(&client, client.default_namespace()).await?;
+            }
+            let kubeconfig = cluster.kubeconfig().display();
+            println!("The cluster is up. To point kubectl at it:\n\n    export KUBECONFIG={kubeconfig}\n");
+            Result::<()>::Ok(())
+        };
+        if !has_webhooks {
+            populate().await?;
         }
-        println!(
-            "The cluster is up. To point kubectl at it:\n\n    export KUBECONFIG={}\n",
-            cluster.kubeconfig().display()
-        );
 
-        let limit = Duration::from_secs(args.settle_timeout);
+        let attend = async {
+            #[cfg(feature = "webhooks")]
+            if has_webhooks {
+                monitor.until_webhooks_serve().await;
+                tokio::time::sleep(WEBHOOK_UPTAKE).await;
+                populate().await?;
+            }
+            if !args.until_settled {
+                return std::future::pending().await;
+            }
+            until_settled(&monitor, Duration::from_secs(args.settle_timeout)).await
+        };
         let work = |stop| async {
             tokio::select! {
-                result = operator.run(client, stop) => Ok(result?),
-                result = until_settled(&monitor, limit), if args.until_settled => result,
+                result = operator.run(client.clone(), stop) => Ok(result?),
+                result = attend => result,
             }
         };
         Signals::listen()?.govern(work).await
