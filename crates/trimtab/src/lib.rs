@@ -34,6 +34,7 @@ mod elector;
 mod engine;
 mod error;
 mod events;
+mod explain;
 pub mod external;
 #[cfg(feature = "dev")]
 mod files;
@@ -49,6 +50,7 @@ mod object;
 mod operator;
 mod pass;
 mod permission;
+mod preview;
 mod queue;
 mod scope;
 mod shard;
@@ -57,6 +59,7 @@ mod signal;
 mod source;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod text;
 mod watch;
 #[cfg(feature = "webhooks")]
 pub mod webhook;
@@ -73,5 +76,6 @@ pub use self::{
     operator::{Monitor, Namespaces, Operator, OperatorError},
     pass::{Cleanup, Done, Retry},
     permission::Rule,
+    preview::Preview,
     source::{Source, SourceKey, SourceValue, Waker},
 };

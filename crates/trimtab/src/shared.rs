@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -14,9 +14,11 @@ use crate::{
     cache::{Store, WatchId},
     engine::{Engine, Start},
     events::Recorder,
+    explain::History,
     kind::{Kind, KindId},
     metrics::Metrics,
     pass::Memory,
+    preview::Rehearsal,
     signal::Signals,
     watch::{Watcher, Watches},
 };
@@ -29,6 +31,9 @@ pub(crate) struct Shared {
     pub(crate) signals: Signals,
     pub(crate) metrics: Metrics,
     pub(crate) events: Recorder,
+    pub(crate) history: History,
+    /// Set if this is a plan, before any pass.
+    pub(crate) rehearsal: OnceLock<Arc<Rehearsal>>,
     /// Tells the dispatcher that a pass may be due.
     pub(crate) work: Notify,
     engine: Mutex<Engine<Memory>>,
@@ -46,8 +51,21 @@ impl Shared {
         signals: Signals,
         metrics: Metrics,
     ) -> Self {
-        let (watches, events, work, listings, progress) = Default::default();
-        Self { api, remotes, watches, signals, metrics, events, work, engine: Mutex::new(engine), listings, progress }
+        let (watches, events, history, rehearsal, work, listings, progress) = Default::default();
+        Self {
+            api,
+            remotes,
+            watches,
+            signals,
+            metrics,
+            events,
+            history,
+            rehearsal,
+            work,
+            engine: Mutex::new(engine),
+            listings,
+            progress,
+        }
     }
 
     /// Never hold this across an await, and feed stores through [`feed`](Self::feed).

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::{
     cache::{Cache, Store, WatchId},
+    explain::Deed,
     interest::{Lens, Step},
     kind::{Address, Kind, KindId},
     object::{Key, Object},
@@ -65,6 +66,8 @@ impl Pass {
         let (address, mut engine) = (self.shared.signals.address(topic, key), self.shared.engine());
         let seen = engine.cache().get(&address).cloned();
         engine.look(self.id, &address, Lens::Existence, seen.as_ref());
+        drop(engine);
+        self.note(Deed::Read { address, found: true });
         seen.is_some()
     }
 }

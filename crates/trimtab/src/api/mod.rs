@@ -13,7 +13,10 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-pub(crate) use self::{error::ApiError, request::Request};
+pub(crate) use self::{
+    error::ApiError,
+    request::{JSON, Request, UNSAFE_IN_PATH},
+};
 use crate::{elector::Fence, metrics::RequestMetrics};
 
 /// A request that is told to come back this soon does so in place, so that a busy server fails no pass and is not

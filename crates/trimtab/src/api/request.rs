@@ -10,8 +10,8 @@ use crate::{kind::Kind, object::Key, scope::Selection};
 
 /// Above the 34 s after which the server itself gives up on a write, so that its answer is heard.
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(40);
-const JSON: &str = "application/json";
-const UNSAFE_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+pub(crate) const JSON: &str = "application/json";
+pub(crate) const UNSAFE_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 #[derive(Clone)]
 pub(crate) struct Request {

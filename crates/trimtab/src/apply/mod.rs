@@ -100,7 +100,9 @@ impl Pass {
                 None => self.make(child).await?,
                 Some(live) => match self.repair(child, &live).await? {
                     Some(stored) if Arc::ptr_eq(&stored, &live) => {
-                        self.plan.metrics.writes_skipped.inc_by((!annotated).into());
+                        if !annotated {
+                            self.skip(address);
+                        }
                         return Ok(live);
                     }
                     stored => stored,

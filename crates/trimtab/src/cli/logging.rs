@@ -43,6 +43,12 @@ pub(super) fn for_production(LogArgs { log_level, log_format }: &LogArgs) -> Res
     Ok(())
 }
 
+/// For a command whose output says all that a log would.
+pub(super) fn on_request() -> Result<()> {
+    let log_level = std::env::var("RUST_LOG").unwrap_or_default();
+    if log_level.is_empty() { Ok(()) } else { for_production(&LogArgs { log_level, log_format: Format::Text }) }
+}
+
 /// The default hook would print a panic's message whatever it quotes, and not as JSON.
 pub(super) fn log_panics(withhold_messages: bool) {
     std::panic::set_hook(Box::new(move |panic| {

@@ -2,8 +2,10 @@
 
 #[cfg(feature = "dev")]
 mod dev;
+mod explain;
 mod logging;
 mod manifests;
+mod plan;
 mod serve;
 mod settings;
 mod signals;
@@ -37,13 +39,18 @@ enum Command {
     Crds,
     /// Print all that installs the operator as YAML, or write it as a Helm chart
     Manifests(Box<manifests::ManifestArgs>),
+    /// Show what this build would create, change and prune in the cluster, and store nothing
+    Plan(plan::PlanArgs),
+    /// Ask the running operator why an object last woke, what its passes did, and what it waits for
+    Explain(explain::ExplainArgs),
 }
 
 #[derive(Args)]
 struct NoArgs {}
 
 impl Operator {
-    /// Runs the whole program, with the subcommands `run`, `crds`, `manifests` and, under the `dev` feature, `dev`.
+    /// Runs the whole program, with the subcommands `run`, `crds`, `manifests`, `plan`, `explain` and, under the `dev`
+    /// feature, `dev`.
     ///
     /// It parses the command line, sets up logging and a tokio runtime, serves probes and metrics, and stops on
     /// SIGTERM or Ctrl-C. To have none of that, use [`run`](Self::run).
@@ -92,6 +99,8 @@ fn execute<A: Args>(matches: &ArgMatches, build: impl FnOnce(A) -> Operator) -> 
         Command::Run(args) => block_on(run(operator, &args)),
         #[cfg(feature = "dev")]
         Command::Dev(args) => dev::main(operator, args),
+        Command::Plan(args) => block_on(plan::main(operator, &args)),
+        Command::Explain(args) => block_on(explain::main(&operator.name, args)),
         Command::Crds => print_crds(&operator),
         Command::Manifests(args) => {
             let for_run = command::<A>().find_subcommand("run").map(|run| manifests::arguments_for(run, given));
@@ -129,6 +138,8 @@ async fn run(operator: Operator, args: &RunArgs) -> Result<()> {
     operator.validate()?;
     let signals = Signals::listen()?;
     let _ports = serve::open(&args.health_probe_bind_address, &args.metrics_bind_address, &operator.monitor()).await?;
+    let explaining = explain::Port::open(args.explain_bind_address, &operator).await?;
+    explaining.iter().for_each(|port| tracing::debug!("explaining at http://{}/", port.address));
     let config = load_config().await?;
     operator.settings.host = config.cluster_url.authority().map(ToString::to_string).unwrap_or_default();
     let work = |mut stop: futures::future::BoxFuture<'static, ()>| async move {

@@ -5,8 +5,8 @@ use std::{num::NonZeroUsize, time::Duration};
 use clap::{ArgAction, Args, builder::BoolishValueParser};
 use k8s_openapi::jiff::SignedDuration;
 
-use super::{logging::LogArgs, serve::BindAddress};
-use crate::{Election, Operator, scope::Extent};
+use super::{explain::ExplainAddress, logging::LogArgs, serve::BindAddress};
+use crate::{Election, Operator, operator::Settings, scope::Extent};
 
 #[derive(Args)]
 pub(super) struct RunArgs {
@@ -18,17 +18,12 @@ pub(super) struct RunArgs {
     #[arg(long, env = "METRICS_BIND_ADDRESS", value_name = "ADDRESS", default_value = ":8080")]
     pub(super) metrics_bind_address: BindAddress,
 
-    /// Watch only this namespace; repeat it for several [default: all]
-    #[arg(long, env = "WATCH_NAMESPACE", value_delimiter = ',')]
-    namespace: Vec<String>,
+    /// Where on loopback to answer `explain`, or 0 for nowhere [default: port 8082 in a Pod, and a free one elsewhere]
+    #[arg(long, env = "EXPLAIN_BIND_ADDRESS", value_name = "ADDRESS")]
+    pub(super) explain_bind_address: Option<ExplainAddress>,
 
-    /// Serve only the primaries in namespaces whose labels match [default: all]
-    #[arg(long, env = "WATCH_NAMESPACE_SELECTOR", value_name = "SELECTOR")]
-    namespace_selector: Option<String>,
-
-    /// Serve only the primaries whose labels match [default: all]
-    #[arg(long, env = "WATCH_SELECTOR")]
-    selector: Option<String>,
+    #[command(flatten)]
+    scope: ScopeArgs,
 
     /// How many passes each controller may run at once [default: 16, or the controller's own]
     #[arg(long, env = "MAX_CONCURRENT_RECONCILES", value_name = "COUNT")]
@@ -51,6 +46,21 @@ pub(super) struct RunArgs {
     #[cfg(feature = "webhooks")]
     #[command(flatten)]
     webhooks: super::webhooks::WebhookArgs,
+}
+
+#[derive(Args)]
+pub(super) struct ScopeArgs {
+    /// Watch only this namespace; repeat it for several [default: all]
+    #[arg(long, env = "WATCH_NAMESPACE", value_delimiter = ',')]
+    namespace: Vec<String>,
+
+    /// Serve only the primaries in namespaces whose labels match [default: all]
+    #[arg(long, env = "WATCH_NAMESPACE_SELECTOR", value_name = "SELECTOR")]
+    namespace_selector: Option<String>,
+
+    /// Serve only the primaries whose labels match [default: all]
+    #[arg(long, env = "WATCH_SELECTOR")]
+    selector: Option<String>,
 }
 
 #[derive(Args)]
@@ -88,9 +98,22 @@ struct ElectionArgs {
 
 impl RunArgs {
     pub(super) fn configure(&self, mut operator: Operator, in_cluster: bool) -> Operator {
+        let settings = &mut operator.settings;
+        self.scope.override_in(settings);
+        settings.workers = self.max_concurrent_reconciles.map(NonZeroUsize::get);
+        settings.max_in_flight = self.max_requests_in_flight.map_or(settings.max_in_flight, NonZeroUsize::get);
+        settings.shutdown_timeout = self.graceful_shutdown_timeout.unwrap_or(settings.shutdown_timeout);
+        settings.election = self.election.overriding(settings.election.take(), in_cluster);
+        #[cfg(feature = "webhooks")]
+        self.webhooks.override_in(&mut operator.webhooks.serving);
+        operator
+    }
+}
+
+impl ScopeArgs {
+    pub(super) fn override_in(&self, settings: &mut Settings) {
         // An empty variable is how charts say "all namespaces".
         let namespaces: Vec<_> = self.namespace.iter().filter(|name| !name.is_empty()).cloned().collect();
-        let settings = &mut operator.settings;
         if !namespaces.is_empty() {
             settings.extent.send_replace(Extent::Named(namespaces.into_iter().collect()));
         }
@@ -99,13 +122,6 @@ impl RunArgs {
         for (given, setting) in selectors {
             given.iter().filter(|text| !text.is_empty()).for_each(|text| setting.clone_from(text));
         }
-        settings.workers = self.max_concurrent_reconciles.map(NonZeroUsize::get);
-        settings.max_in_flight = self.max_requests_in_flight.map_or(settings.max_in_flight, NonZeroUsize::get);
-        settings.shutdown_timeout = self.graceful_shutdown_timeout.unwrap_or(settings.shutdown_timeout);
-        settings.election = self.election.overriding(settings.election.take(), in_cluster);
-        #[cfg(feature = "webhooks")]
-        self.webhooks.override_in(&mut operator.webhooks.serving);
-        operator
     }
 }
 

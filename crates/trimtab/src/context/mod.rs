@@ -84,6 +84,12 @@ impl<K> Context<K> {
         self.pass.attempt
     }
 
+    /// Whether this pass is part of a [plan](crate::Operator::plan). What it does through the context then stores
+    /// nothing, but any other side effect is for the reconciler to leave out.
+    pub fn is_dry_run(&self) -> bool {
+        self.pass.shared.rehearsal.get().is_some()
+    }
+
     /// Whether something that this pass has looked at has already changed, so that another pass will follow.
     pub fn is_outdated(&self) -> bool {
         self.pass.shared.engine().is_outdated(self.pass.id)

@@ -12,6 +12,7 @@ use crate::{
     Error, KubeObject, Result,
     cache::{Members, Query, Term},
     controller::{Access, Declared},
+    explain::Deed,
     interest::{Depth, Lens, SetLens},
     kind::{Address, Kind},
     object::{Key, Object, View},
@@ -93,6 +94,7 @@ impl Pass {
             let mut engine = self.shared.engine();
             (engine.cache().unfiled(&query), engine.look_at_set(self.id, SetLens { query, depth: Depth::Members }))
         };
+        self.note(Deed::Listed { kind: declared.id, found: members.len() });
         Ok(Listed { kind: &declared.kind, members: self.shared.wholes(declared.id, members).await?, unfiled })
     }
 

@@ -121,7 +121,12 @@ impl Plan {
 
     /// Whether the controller's code can get hold of Secrets.
     pub(crate) fn handles_secrets(&self) -> bool {
-        self.kinds.iter().chain(self.later.iter().map(|(_, later)| later)).any(|declared| declared.kind.is_secret())
+        self.all_kinds().any(|declared| declared.kind.is_secret())
+    }
+
+    /// Those that passes have declared too.
+    pub(crate) fn all_kinds(&self) -> impl Iterator<Item = &Declared> {
+        self.kinds.iter().chain(self.later.iter().map(|(_, later)| later))
     }
 
     /// The kinds that must be listed before a pass starts. A pass that reads one of the others waits for it then.

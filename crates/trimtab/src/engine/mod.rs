@@ -2,6 +2,7 @@
 
 mod departure;
 mod gate;
+mod inspect;
 #[cfg(test)]
 mod model;
 mod outside;
@@ -18,6 +19,7 @@ use std::{
 use foldhash::HashMap;
 use slab::Slab;
 
+pub(crate) use self::inspect::{Glimpse, Position};
 pub(crate) use self::pace::Load;
 use self::{departure::Departures, pace::Pace, primary::Primary, shards::Portion};
 use crate::{

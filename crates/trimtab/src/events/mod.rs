@@ -57,6 +57,9 @@ impl<K> Context<K> {
 
 impl Pass {
     pub(crate) fn record(&self, mut event: Event) {
+        if self.shared.rehearsal.get().is_some() {
+            return;
+        }
         self.redact(&mut event.message);
         event.message.truncate(event.message.floor_char_boundary(MAX_MESSAGE));
         let recorder = &self.shared.events;

@@ -9,13 +9,16 @@ use std::{
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 
 use super::{External, Identity, ledger::Book};
-use crate::{Cleanup, Error, Meaning, Result, format, pass::Pass};
+use crate::{Cleanup, Error, Meaning, Result, explain::Deed, format, pass::Pass, preview::Action};
 
 /// How many resources are dealt with at once. Their intents share a write.
 const AT_ONCE: usize = 16;
 
 /// How soon to look again at a deletion that is pending and does not say for how long.
 const PENDING_DELETION: Duration = Duration::from_secs(5);
+
+/// The reason of the wait that stands in, in a plan, for a resource that would be created.
+const PLANNED: &str = "Planned";
 
 /// A primary's external resources of one kind, from [`Context::external`](crate::Context::external).
 ///
@@ -51,7 +54,11 @@ impl<'a, E: External> Resources<'a, E> {
             specs.insert(name, spec);
         }
         let applies = specs.iter().map(|(name, spec)| (name.as_str(), self.converge(name, spec).boxed())).collect();
-        let states = self.pass.needed_to_end(self.each(applies)).await?;
+        let states = self.pass.needed_to_end(self.each(applies)).await;
+        if states.as_ref().is_err_and(|error| error.reason == PLANNED) && self.pass.shared.rehearsal.get().is_some() {
+            self.remove_all().await?;
+        }
+        let states = states?;
         if let Cleanup::PendingFor(delay) = self.remove_all().await? {
             let message = format!("a {} that is no longer wanted has not gone yet", self.service.kind());
             self.pass.note_unready(Error::wait(message).reason("Removing").after(delay));
@@ -85,15 +92,20 @@ impl<'a, E: External> Resources<'a, E> {
         pass.run_again_within(self.service.poll_interval());
 
         let looked = SystemTime::now();
-        let state = match self.service.observe(&identity).await? {
+        let state = match self.observe(&identity).await? {
             Some(state) => {
                 pass.with_book(|book| book.found(kind, name))?;
                 pass.store_book().await?;
                 state
             }
+            None if self.only_plans(Action::Create, name) => {
+                // The real pass would go on, so this one's status is not what would be stored.
+                pass.withhold_status();
+                return Err(Error::wait("a plan cannot know what the service would create").reason(PLANNED));
+            }
             None => self.create(&identity, spec, looked).await?,
         };
-        if self.service.matches(&state, spec) {
+        if self.service.matches(&state, spec) || self.only_plans(Action::Change, name) {
             return Ok(state);
         }
         self.change("update", name, || self.service.update(&identity, state, spec)).await
@@ -141,8 +153,9 @@ impl<'a, E: External> Resources<'a, E> {
         let (pass, kind, settle) = (self.pass, self.service.kind(), self.service.settle_time());
         // Asked first: what settles during a slow look-up may not be in its answer.
         let unsettled = pass.with_book(|book| book.unsettled(kind, name, settle, SystemTime::now()))?;
-        let pending = match self.service.observe(&self.identity(name)).await? {
+        let pending = match self.observe(&self.identity(name)).await? {
             None => unsettled,
+            Some(_) if self.only_plans(Action::Delete, name) => None,
             Some(state) => match self.change("delete", name, || self.service.delete(state)).await? {
                 Cleanup::Done => None,
                 Cleanup::Pending => Some(PENDING_DELETION),
@@ -153,14 +166,27 @@ impl<'a, E: External> Resources<'a, E> {
         Ok(pending)
     }
 
+    async fn observe(&self, identity: &Identity) -> Result<Option<E::State>> {
+        self.pass.note(Deed::ObservedOutside(self.label(identity.name()).into()));
+        self.service.observe(identity).await
+    }
+
+    /// Whether this is a plan, in which case the action is noted and must be left out.
+    fn only_plans(&self, action: Action, name: &str) -> bool {
+        let (kind, key) = (&self.pass.plan.primary.kind, &self.pass.address.key);
+        let title = || format!("{} outside the cluster, for {kind} {key}", self.label(name));
+        self.pass.shared.rehearsal.get().map(|rehearsal| rehearsal.note(key, action, title())).is_some()
+    }
+
     /// The one way by which a pass changes anything outside the cluster.
-    async fn change<T, F>(&self, verb: &str, name: &str, call: impl FnOnce() -> F) -> Result<T>
+    async fn change<T, F>(&self, verb: &'static str, name: &str, call: impl FnOnce() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
         let lapsed = || Error::retry(format_args!("cannot {verb} {}: the right to write has lapsed", self.label(name)));
         let changed = self.pass.fence.guard(async { call().await }).await.ok_or_else(lapsed)??;
         tracing::debug!(target: "trimtab::write", "{verb} {}", self.label(name));
+        self.pass.note(Deed::WroteOutside { label: self.label(name).into(), verb });
         Ok(changed)
     }
 

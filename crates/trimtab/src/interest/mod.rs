@@ -39,6 +39,14 @@ impl Interests {
         self.objects.binary_search_by(|(known, _)| known.cmp(address)).map_or(&[], |at| &self.objects[at].1)
     }
 
+    pub(crate) fn objects(&self) -> impl Iterator<Item = (&Address, &[Lens])> {
+        self.objects.iter().map(|(address, lenses)| (address, &lenses[..]))
+    }
+
+    pub(crate) fn sets(&self) -> &[SetLens] {
+        &self.sets
+    }
+
     /// The set interests that see `change`.
     pub(crate) fn sets_seeing(&self, change: &Change) -> impl Iterator<Item = &SetLens> {
         self.sets.iter().filter(|lens| lens.query.kind == change.address.kind).filter(|lens| {

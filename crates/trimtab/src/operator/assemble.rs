@@ -28,6 +28,7 @@ use crate::{
 
 /// An operator that is ready to run. Its set of watches is complete, so a probe can never pass against a part of it.
 pub(super) struct Assembly {
+    pub(super) name: String,
     pub(super) shared: Arc<Shared>,
     pub(super) plans: Vec<Arc<Plan>>,
     /// What the operator is asked to watch. The watches follow it.
@@ -105,6 +106,7 @@ impl Operator {
             _holds: kinds.map(|kind| shared.hold(kind)).collect(),
             extent,
             elector: self.settings.election.map(|election| Arc::new(Elector::new(election, &self.name, &shared))),
+            name: self.name,
             shared,
             plans,
             sources,

@@ -25,6 +25,14 @@ impl Clusters {
         self.0.get_mut().insert(name.into(), connect.boxed());
     }
 
+    /// Has each client go through `wrap`, with its cluster's name.
+    pub(super) fn wrap(&mut self, wrap: impl Fn(Arc<str>, kube::Client) -> kube::Client + Clone + Send + 'static) {
+        for (name, connecting) in std::mem::take(self.0.get_mut()) {
+            let (wrap, own) = (wrap.clone(), name.clone());
+            self.0.get_mut().insert(name, connecting.map(move |client| Ok(wrap(own, client?))).boxed());
+        }
+    }
+
     pub(super) fn has(&self, name: &str) -> bool {
         self.0.lock().contains_key(name)
     }

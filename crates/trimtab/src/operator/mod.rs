@@ -3,9 +3,11 @@
 mod assemble;
 mod clusters;
 mod dispatch;
+mod explain;
 mod health;
 mod monitor;
 mod namespaces;
+mod rehearse;
 mod tasks;
 #[cfg(feature = "webhooks")]
 mod webhooks;
@@ -30,6 +32,9 @@ pub enum OperatorError {
     /// A declaration or a setting is wrong.
     #[error("{0}")]
     Invalid(String),
+    /// A plan cannot list a kind that it needs. An operator that runs is unready instead, and keeps trying.
+    #[error("cannot see {0}")]
+    Blind(String),
     /// A task that must run for as long as the operator has died.
     #[error("an internal task has died: {0}")]
     TaskDied(String),

@@ -106,7 +106,7 @@ impl Monitor {
         }
     }
 
-    fn assembly(&self) -> Option<Arc<Assembly>> {
+    pub(super) fn assembly(&self) -> Option<Arc<Assembly>> {
         self.running.borrow().clone()
     }
 }

@@ -38,8 +38,9 @@ impl Pass {
             self.enforce_deadline(&mut verdict);
             self.consult_hook(&mut verdict);
             if !self.state.lock().superseded
-                && let Err(error) = self.publish(&verdict).await
+                && let Err(mut error) = self.publish(&verdict).await
             {
+                self.redact(&mut error.message);
                 verdict = Verdict::Stopped(match verdict {
                     Verdict::Stopped(first) if first.meaning != Meaning::Wait => first.followed_by(error),
                     _ => error,
@@ -174,8 +175,9 @@ impl Pass {
         if let Some(result) = verdict.result() {
             self.plan.metrics.count_pass(result);
         }
+        let summary = self.chronicle(&self.cause, verdict);
         let mut state = self.state.lock();
-        state.ending = verdict.ending();
+        (state.ending, state.memory.last) = (verdict.ending(), Some(summary));
         // A repair that was put off is due whether or not the pass got any further.
         for delay in state.unready.as_ref().and_then(|unready| unready.delay).into_iter().chain(state.due) {
             state.ending.next = state.ending.next.no_later_than(delay);

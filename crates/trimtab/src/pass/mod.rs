@@ -26,6 +26,7 @@ use parking_lot::Mutex;
 pub(crate) use self::{
     deadline::Deadline,
     outcome::Verdict,
+    redact::spellings_of,
     status::StatusShape,
     write::{Verb, Write},
 };
@@ -40,6 +41,7 @@ use crate::{
     controller::Plan,
     elector::Fence,
     engine::{ControllerId, Ending, Next, Start},
+    explain::{Deed, Journal, Summary},
     external::Ledger,
     interest::{Lens, PrimaryId},
     kind::Address,
@@ -65,6 +67,7 @@ pub(crate) struct Memory {
     waiting: Option<Box<Waiting>>,
     /// Whether the operator's selectors took the primary in.
     served: bool,
+    pub(crate) last: Option<Summary>,
     /// Why the last pass did not end ready.
     pub(crate) unready: Option<Box<Error>>,
 }
@@ -85,6 +88,7 @@ pub(crate) struct Pass {
     farewell: bool,
     state: Mutex<State>,
     pub(crate) ledger: Ledger,
+    pub(crate) journal: Mutex<Journal>,
 }
 
 struct State {
@@ -142,6 +146,7 @@ impl Pass {
             controller,
             state: Mutex::new(state),
             ledger: Ledger::default(),
+            journal: Mutex::new(Journal::new(controller)),
         }
     }
 
@@ -176,6 +181,7 @@ impl Pass {
         self.keep(address);
         let object = self.shared.current(address).await?;
         self.look(address, lens, object.as_ref());
+        self.note(Deed::Read { address: address.clone(), found: object.is_some() });
         Ok(object)
     }
 
@@ -240,8 +246,12 @@ impl Pass {
         if deleting == Some(self.primary().is_deleting()) { Ok(()) } else { Err(self.supersede()) }
     }
 
-    fn supersede(&self) -> Error {
+    pub(crate) fn withhold_status(&self) {
         self.state.lock().superseded = true;
+    }
+
+    fn supersede(&self) -> Error {
+        self.withhold_status();
         let message = format!("{} {} has been deleted", self.plan.primary.kind, self.address.key);
         // In a farewell there is nothing to wait for.
         if self.farewell { Error::terminal(message) } else { Error::wait(message) }.reason("Deleted")

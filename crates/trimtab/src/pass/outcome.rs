@@ -75,7 +75,7 @@ impl Verdict {
         }
     }
 
-    pub(super) fn ending(&self) -> Ending {
+    pub(crate) fn ending(&self) -> Ending {
         let delay = self.unready().and_then(|unready| unready.delay);
         let next = match self {
             Self::Stopped(Error { meaning: Meaning::Retry, .. }) => Next::Retry { at_least: delay.unwrap_or_default() },

@@ -34,7 +34,7 @@ impl Pass {
 }
 
 /// A value as it is stored, and as `Display` and `Debug` print it.
-fn spellings_of(stored: &str) -> Vec<String> {
+pub(crate) fn spellings_of(stored: &str) -> Vec<String> {
     let bytes = BASE64_STANDARD.decode(stored).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
     let text = text.trim();

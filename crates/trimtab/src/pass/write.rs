@@ -14,6 +14,7 @@ use crate::{
     Error, Result,
     api::{ApiError, Request},
     cache::Reply,
+    explain::Deed,
     format,
     interest::Step,
     json::{self, map_at},
@@ -160,6 +161,7 @@ impl Pass {
             }
         };
         self.plan.metrics.writes.inc();
+        self.note(Deed::Wrote { address: address.clone(), verb: name });
         tracing::debug!(target: "trimtab::write", "{name} {kind} {key}");
 
         if written.gone {
@@ -189,7 +191,7 @@ impl Pass {
             let current = self.shared.stored(address).await?;
             let Some(object) = current.filter(|current| &*current.uid == uid) else { return Ok(None) };
             let Some(write) = plan(&object)? else {
-                self.plan.metrics.writes_skipped.inc();
+                self.skip(address);
                 return Ok(Some(Written { object, gone: false }));
             };
             if let Some(written) = self.send(address, Some(&object), write).await? {

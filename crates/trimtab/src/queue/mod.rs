@@ -139,6 +139,12 @@ impl Queue {
         self.timers.first().map(|(due, _)| *due)
     }
 
+    /// Why `primary` will run and, unless it is in line already, when.
+    pub(crate) fn place_of(&self, primary: PrimaryId) -> Option<(&Cause, Option<Instant>)> {
+        let (place, cause) = self.places.get(&primary)?;
+        Some((cause, if let Place::Timer { due } = place { Some(*due) } else { None }))
+    }
+
     /// How many are in line.
     pub(crate) fn depth(&self) -> usize {
         self.fresh.len() + self.backlog.len()

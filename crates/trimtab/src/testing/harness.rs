@@ -41,7 +41,8 @@ impl Site {
 impl Harness {
     /// `operator` is called again for each restart.
     ///
-    /// Whatever its settings, it watches only the trial's namespace, and runs without leader election.
+    /// Whatever its settings, it watches only the trial's namespace, and runs without leader election and
+    /// without webhooks.
     pub fn new(operator: impl Fn() -> Operator + Send + Sync + 'static) -> Self {
         Self { crds: operator().crds(), build: Arc::new(operator), site: None }
     }
@@ -95,6 +96,9 @@ fn confine(mut operator: Operator, sandbox: &Sandbox) -> Operator {
     operator.settings.extent.send_replace(Extent::Named([sandbox.namespace.clone()].into()));
     // After a crash, its successor would sit out the Lease.
     operator.settings.election = None;
+    // While it is down on purpose, they would refuse the test's own writes.
+    #[cfg(feature = "webhooks")]
+    operator.webhooks.serving.addresses.clear();
     operator
 }
 

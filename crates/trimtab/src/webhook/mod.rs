@@ -78,7 +78,3 @@ impl Webhooks {
         self.serving.check()
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/webhooks.md")]
-struct Manual;

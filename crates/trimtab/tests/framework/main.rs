@@ -11,6 +11,7 @@ mod operations;
 mod scopes;
 mod sources;
 mod support;
+mod understanding;
 #[cfg(feature = "webhooks")]
 mod webhooks;
 mod workflows;

@@ -8,3 +8,4 @@ mod dependents;
 mod manifests;
 mod operations;
 mod support;
+mod understanding;

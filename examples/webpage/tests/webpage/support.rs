@@ -109,6 +109,11 @@ pub(crate) struct Process {
 
 impl Process {
     pub(crate) fn start(kubeconfig: &Path, args: &[&str]) -> Self {
+        Self::start_in(&std::env::temp_dir(), kubeconfig, args)
+    }
+
+    /// `explain` finds the processes that share its `temporary` folder.
+    pub(crate) fn start_in(temporary: &Path, kubeconfig: &Path, args: &[&str]) -> Self {
         let (probes, metrics, log) = (free_address(), free_address(), NamedTempFile::new().unwrap());
         let child = Command::new(PROGRAM)
             .args([
@@ -118,6 +123,7 @@ impl Process {
             ])
             .args(args)
             .env("KUBECONFIG", kubeconfig)
+            .env("TMPDIR", temporary)
             .stdin(Stdio::null())
             .stderr(log.reopen().unwrap())
             .kill_on_drop(true)

@@ -52,6 +52,7 @@ pub(super) fn main(operator: Operator, args: DevArgs) -> Result<()> {
     block_on(async {
         let monitor = operator.monitor();
         let _ports = serve::open(&args.health_probe_bind_address, &args.metrics_bind_address, &monitor).await?;
+        let explaining = super::explain::Port::open(None, &operator).await?;
         let cluster =
             operator.crds().into_iter().fold(Cluster::builder().controllers(true), |c, crd| c.crd(crd)).start()?;
         let client = connect(cluster.config()).await?;
@@ -61,6 +62,9 @@ pub(super) fn main(operator: Operator, args: DevArgs) -> Result<()> {
             }
             let kubeconfig = cluster.kubeconfig().display();
             println!("The cluster is up. To point kubectl at it:\n\n    export KUBECONFIG={kubeconfig}\n");
+            explaining
+                .iter()
+                .for_each(|port| println!("To see what the operator does, open http://{}/\n", port.address));
             Result::<()>::Ok(())
         };
         if !has_webhooks {

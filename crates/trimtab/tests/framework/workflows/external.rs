@@ -50,6 +50,26 @@ async fn a_resource_is_created_updated_restarted_over_and_deleted_with_nothing_w
 }
 
 #[tokio::test]
+async fn a_plan_observes_resources_and_changes_none() {
+    let (rig, cloud) = (Rig::new().await, Cloud::new(HOUR, HOUR));
+    rig.create(widget("one", &["changed", "dropped"])).await;
+    rig.run(cloud.controller()).await.stop().await;
+    rig.patch::<Widget>("a", json!({"spec": {"value": "two", "items": ["changed", "new"]}})).await;
+    cloud.take_calls();
+
+    let plan = rig.plan(trimtab::Operator::new("test").controller(cloud.controller())).await;
+    for line in ["+ create disk new outside", "~ change disk changed outside", "- delete disk dropped outside"] {
+        assert!(plan.contains(line), "{plan}");
+    }
+    assert!(
+        plan.contains("! Widget NS/a would wait: disk new: a plan cannot know") && !plan.contains("status"),
+        "{plan}"
+    );
+    assert_eq!(cloud.take_calls(), ["observe changed", "observe new", "observe dropped"]);
+    assert_eq!(recorded(&rig).await, ["changed", "dropped"]);
+}
+
+#[tokio::test]
 async fn many_resources_follow_a_list_and_share_their_records_writes() {
     let (rig, cloud) = (Rig::new().await, Cloud::new(HOUR, HOUR));
     rig.create(widget("", &[])).await;

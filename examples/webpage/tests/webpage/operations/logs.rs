@@ -53,6 +53,8 @@ async fn settings_can_come_from_the_environment() {
     let line = in_time(BufReader::new(process.stderr.take().unwrap()).lines().next_line()).await.unwrap().unwrap();
     assert!(line.ends_with(&format!("trimtab::write: patch WebPage {}/a", rig.namespace)), "{line}");
     assert!(rig.proxy.count(Match::writes().resource("leases").name("ours")) > 0);
-    let mut requests = rig.proxy.requests(Match::any()).into_iter().filter(|request| request.path != "/version");
+    let is_about_objects =
+        |request: &trimtab_cluster::Request| request.path != "/version" && request.group != "authorization.k8s.io";
+    let mut requests = rig.proxy.requests(Match::any()).into_iter().filter(is_about_objects);
     assert!(requests.all(|request| request.namespace.as_ref() == Some(&rig.namespace)));
 }
