@@ -1,10 +1,28 @@
 //! Which names Kubernetes accepts.
 
+use kube::core::ApiResource;
+
 /// What [`is_dns_label`] asks for, in words.
 pub(crate) const DNS_LABEL: &str = "it takes up to 63 lower-case letters, digits and inner dashes";
 
 pub(crate) fn check_namespace(name: &str) -> Result<(), String> {
     if is_dns_label(name) { Ok(()) } else { Err(format!("{name:?} is not a valid namespace: {DNS_LABEL}")) }
+}
+
+/// These names go into paths and into JSON as they are, and a pass may have taken them from its primary.
+pub(crate) fn check_resource(
+    ApiResource { group, version, api_version, kind, plural }: &ApiResource,
+) -> Result<(), String> {
+    let joined = if group.is_empty() { version.clone() } else { format!("{group}/{version}") };
+    let parts = [
+        ("group", group, group.is_empty() || is_dns_subdomain(group)),
+        ("version", version, is_dns_label(version)),
+        ("API version", api_version, *api_version == joined),
+        ("name", kind, is_dns_label(&kind.to_ascii_lowercase())),
+        ("plural", plural, is_dns_label(plural)),
+    ];
+    let invalid = parts.into_iter().find(|(.., is_valid)| !is_valid);
+    invalid.map_or(Ok(()), |(part, text, _)| Err(format!("{text:?} cannot be the {part} of one")))
 }
 
 pub(crate) fn is_dns_label(text: &str) -> bool {

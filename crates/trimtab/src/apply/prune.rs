@@ -8,6 +8,7 @@ use crate::{
     Cleanup, Result,
     cache::{Members, Query, Term},
     controller::Declared,
+    format,
     interest::{Depth, Lens, SetLens},
     kind::Address,
     object::{Key, Object, Origin},
@@ -18,6 +19,20 @@ impl Pass {
     /// What this controller has made for this primary, of one kind.
     pub(crate) fn children_query(&self, declared: &Declared) -> Option<Query> {
         Some(Query::by_term(declared.id, Term { index: declared.children?, value: Some(self.primary().uid.clone()) }))
+    }
+
+    /// Makes the view good wherever the primary can have children of this kind, so that a namespace or a cluster in
+    /// which it has none cannot hold it up. Those that no owner reference reaches are made only after their finalizer.
+    pub(crate) async fn trust_children(&self, declared: &Declared) -> Result<()> {
+        let present = self.shared.engine().present(self.id).cloned();
+        let finalizers = present.unwrap_or_else(|| self.primary()).metadata().finalizers;
+        if finalizers.contains(&format::children_finalizer(&self.plan.name)) {
+            self.shared.trust(declared.id, None).await
+        } else if declared.kind.coverage.cluster.is_none() {
+            self.trust_at_home(declared.id).await
+        } else {
+            Ok(())
+        }
     }
 
     /// A child that turns up later, such as one whose creation seemed to fail, wakes the primary to be dealt with.

@@ -39,6 +39,8 @@ impl Indexer {
                 let claim = object.claim.iter().filter(|claim| *claim.controller == **controller);
                 Some(claim.map(|claim| claim.owner.clone()).collect())
             }
+            // A head lacks what the function reads, so it stays where its whole was filed.
+            Self::Custom(_) if object.is_head() => None,
             Self::Custom(extract) => extract(object),
         }
     }

@@ -89,13 +89,20 @@ impl Pass {
         let term = self.term_for(declared, &relation, &labels)?;
         let query = Query { kind: declared.id, namespace: namespace.map(Arc::from), term, labels };
 
-        self.shared.trust(declared.id, namespace).await?;
+        match (&relation, namespace) {
+            (Relation::Children, None) => self.trust_children(declared).await?,
+            _ => self.shared.trust(declared.id, namespace).await?,
+        }
         let (unfiled, members) = {
             let mut engine = self.shared.engine();
             (engine.cache().unfiled(&query), engine.look_at_set(self.id, SetLens { query, depth: Depth::Members }))
         };
         self.note(Deed::Listed { kind: declared.id, found: members.len() });
-        Ok(Listed { kind: &declared.kind, members: self.shared.wholes(declared.id, members).await?, unfiled })
+        let members = self.shared.wholes(declared.id, members).await?;
+        if declared.kind.is_secret() {
+            self.shared.engine().show(self.id, declared.id, &members);
+        }
+        Ok(Listed { kind: &declared.kind, members, unfiled })
     }
 
     /// The index entry that holds every match, so that neither the read nor the wake rule scans the kind.

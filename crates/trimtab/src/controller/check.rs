@@ -3,12 +3,16 @@
 use std::sync::Arc;
 
 use super::{Access, Blueprint, watch::Declaration};
-use crate::scope::{Coverage, Selection};
+use crate::{
+    names,
+    scope::{Coverage, Selection},
+};
 
 impl Declaration {
     /// The fault in this declaration alone, as the end of a sentence about its controller.
     pub(crate) fn check(&self, knows_cluster: impl Fn(&str) -> bool) -> Result<(), String> {
         let (kind, coverage) = (&self.kind, &self.kind.coverage);
+        names::check_resource(&kind.resource).map_err(|invalid| format!("cannot watch a kind: {invalid}"))?;
         let invalid = self.fault.clone().or_else(|| coverage.extent.as_ref()?.check().err());
         if let Some(invalid) = invalid {
             return Err(format!("cannot watch {kind}: {invalid}"));
@@ -38,16 +42,14 @@ impl Blueprint {
         }
         self.primary.check(&knows_cluster)?;
         // The primaries' selector is theirs alone, and the rest is shared with any other use of their kind.
-        let shared = |declaration: &Declaration, other: &Declaration| match std::ptr::eq(declaration, &self.primary) {
-            true if other.kind.coverage.selection.selects_all() => {
-                Coverage { selection: Selection::default(), ..primary.coverage.clone() }
-            }
-            _ => declaration.kind.coverage.clone(),
+        let shared = |declaration: &Declaration| match std::ptr::eq(declaration, &self.primary) {
+            true => Coverage { selection: Selection::default(), ..primary.coverage.clone() },
+            false => declaration.kind.coverage.clone(),
         };
         for (at, other) in self.others.iter().enumerate() {
             other.check(&knows_cluster)?;
             let mut earlier = self.others[..at].iter().chain([&self.primary]).filter(|it| it.kind.is(&other.kind));
-            if earlier.any(|earlier| shared(earlier, other) != other.kind.coverage) {
+            if earlier.any(|earlier| shared(earlier) != other.kind.coverage) {
                 return Err(format!("watches {} in two ways: put all its options on one `Watch`", other.kind));
             }
         }
@@ -66,11 +68,7 @@ impl Blueprint {
         if self.finalizer.is_none() && !self.others.iter().any(needs_the_rest) {
             return Selection::default();
         }
-        let selection = std::mem::take(&mut primary.coverage.selection);
-        for other in self.others.iter_mut().filter(|other| other.kind.is(primary)) {
-            other.kind.coverage.selection = Selection::default();
-        }
-        selection
+        std::mem::take(&mut primary.coverage.selection)
     }
 }
 

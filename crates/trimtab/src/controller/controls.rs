@@ -26,8 +26,8 @@ impl<K: KubeObject> Controller<K> {
     /// Runs a pass for a change to the primary only if `counts(old, new)`. It takes the place of
     /// [`generation_only`](Self::generation_only).
     ///
-    /// A new primary, a deletion, a pause and a missing finalizer always count. Several changes may be shown as one,
-    /// so compare the same part of both sides. `counts` must be quick and depend on nothing else.
+    /// A new primary, a deletion, a pause, a missing finalizer and joining the selector always count. Several changes
+    /// may be shown as one, so compare the same part of both sides. `counts` must be quick and depend on nothing else.
     pub fn wake_if(mut self, counts: impl Fn(&K, &K) -> bool + Send + Sync + 'static) -> Self {
         self.blueprint.lens = Lens::Projection(erase_filter(counts));
         self

@@ -332,6 +332,13 @@ impl<M: Default> Engine<M> {
         self.audience.of(id).map_or(&[], |interests| interests.lenses(address))
     }
 
+    /// Records that a running pass has been shown the bodies of a set's members.
+    pub(crate) fn show(&mut self, id: PrimaryId, kind: KindId, wholes: &Members) {
+        if let Some(run) = &mut self.primaries[id].run {
+            run.reading.show(kind, wholes.values());
+        }
+    }
+
     /// The objects of the `wanted` kinds that a running pass has been shown.
     pub(crate) fn shown(&self, id: PrimaryId, wanted: fn(&Kind) -> bool) -> Vec<Arc<Object>> {
         let shown = self.primaries[id].run.iter().flat_map(|run| run.reading.shown());

@@ -28,9 +28,18 @@ impl Shared {
     /// [`current`](Self::current) for a writer, to whom an object outside the kind's selector is not absent.
     pub(crate) async fn stored(&self, address: &Address) -> Result<Option<Arc<Object>>> {
         match self.current(address).await? {
-            None if !self.kind(address.kind).coverage.selection.selects_all() => self.refresh(address).await,
+            None if self.may_be_outside(address) => self.refresh(address).await,
             current => Ok(current),
         }
+    }
+
+    fn may_be_outside(&self, address: &Address) -> bool {
+        let engine = self.engine();
+        let (cache, namespace) = (engine.cache(), address.key.namespace());
+        !cache.kind(address.kind).coverage.selection.selects_all()
+            && cache
+                .watch_of(address.kind, namespace)
+                .is_none_or(|watch| *cache.store(watch).sight() != Sight::Unserved)
     }
 
     /// All of an object of which the view may hold only the head. What is fetched may be newer, or gone.

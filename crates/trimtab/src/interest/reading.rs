@@ -29,12 +29,13 @@ pub(crate) struct Reading {
     sets: Vec<(SetLens, Members)>,
     /// Where the pass wrote over a change that it had not seen. The view may never show that change again.
     overtaken: Option<Address>,
-    /// Both ends of each of its writes, which the looks do not keep.
-    written: Vec<(KindId, Arc<Object>)>,
+    /// What the looks do not keep: both ends of each write, fetched bodies, and objects outside a selector.
+    also_shown: Vec<(KindId, Arc<Object>)>,
 }
 
 impl Reading {
     pub(crate) fn look(&mut self, address: &Address, lens: Lens, seen: Option<&Arc<Object>>) {
+        self.show(address.kind, seen.filter(|seen| seen.is_outside()));
         let seen = in_view(seen);
         let looks = self.objects.entry(address.clone()).or_default();
         let repeats = |look: &Look| look.lens.is(&lens) && look.seen.as_ref().map(Arc::as_ptr) == seen.map(Arc::as_ptr);
@@ -51,13 +52,18 @@ impl Reading {
         }
     }
 
+    /// Adds to what is [`shown`](Self::shown), and to no interest.
+    pub(crate) fn show<'a>(&mut self, kind: KindId, objects: impl IntoIterator<Item = &'a Arc<Object>>) {
+        self.also_shown.extend(objects.into_iter().map(|object| (kind, object.clone())));
+    }
+
     /// Moves each look that saw the start of `step` to its end, so that the pass's own write does not wake it.
     pub(crate) fn wrote(&mut self, cache: &Cache, step: &Step) {
         let address = &step.address;
         let [before, after] = &[&step.before, &step.after].map(|side| in_view(side.as_ref()).cloned());
         let kind = cache.kind(address.kind);
         let mut overtaken = false;
-        self.written.extend(before.iter().chain(after).map(|object| (address.kind, object.clone())));
+        self.show(address.kind, step.before.iter().chain(&step.after));
 
         for Look { lens, seen } in self.objects.entry(address.clone()).or_default() {
             // A look that ran alongside the write may already have seen its end.
@@ -119,7 +125,7 @@ impl Reading {
             .iter()
             .flat_map(|(address, looks)| looks.iter().filter_map(|look| Some((address.kind, look.seen.as_ref()?))));
         let sets = self.sets.iter().flat_map(|(lens, seen)| seen.values().map(|object| (lens.query.kind, object)));
-        looks.chain(sets).chain(self.written.iter().map(|(kind, object)| (*kind, object)))
+        looks.chain(sets).chain(self.also_shown.iter().map(|(kind, object)| (*kind, object)))
     }
 
     pub(crate) fn visited_set(&self, lens: &SetLens) -> bool {

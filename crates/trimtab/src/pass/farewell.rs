@@ -35,8 +35,9 @@ impl Pass {
         match answer.and_then(|body| serde_json::from_slice::<Arc<Object>>(&body).map_err(ApiError::broken)) {
             Ok(stored) => Ok(stored.uid != self.primary().uid),
             Err(error) if error.is_absence_of(key) => Ok(true),
-            // The watch saw it go, and its definition has gone after it.
-            Err(error) if error.code() == Some(404) => Ok(watched),
+            // The watch saw it go, and its definition has gone after it. But the objects of an optional kind also leave
+            // the view when their version is no longer served.
+            Err(error) if error.code() == Some(404) => Ok(watched && !kind.coverage.optional),
             // The namespace was taken away along with the right to ask.
             Err(error) if error.code() == Some(403) && !watched => Ok(false),
             Err(error) => Err(error.about("get", kind, key)),

@@ -9,7 +9,7 @@ use crate::{
     context::KindRef,
     controller::{Access, Declaration, Declared, Wanted},
     interest::{Depth, SetLens},
-    kind::Address,
+    kind::{Address, KindId},
     watch::Hold,
 };
 
@@ -66,11 +66,20 @@ impl Pass {
         Err(Error::terminal(message).reason("Undeclared"))
     }
 
+    /// Makes the view of `kind` good in the primary's namespace, if it is watched there.
+    pub(crate) async fn trust_at_home(&self, kind: KindId) -> Result<()> {
+        let home = self.address.key.namespace();
+        if self.shared.engine().cache().watches(kind, home).is_empty() {
+            return Ok(());
+        }
+        self.shared.trust(kind, home).await
+    }
+
     /// Does for a kind that the pass has declared what the engine does for the others before a pass starts.
     pub(crate) async fn follow(&self, declared: &Declared) -> Result<bool> {
         if let Some(index) = declared.mapper {
             self.shared.share_kind(declared.id);
-            self.shared.trust(declared.id, None).await?;
+            self.trust_at_home(declared.id).await?;
             let query = Query::by_term(declared.id, Term { index, value: Some(self.address.key.as_str().into()) });
             self.shared.engine().look_at_set(self.id, SetLens { query, depth: Depth::Mapped });
         }

@@ -17,7 +17,9 @@ impl Pass {
         if !self.plan.handles_secrets() {
             return;
         }
-        let objects = self.shared.engine().shown(self.id, Kind::is_secret);
+        let mut objects = self.shared.engine().shown(self.id, Kind::is_secret);
+        // The engine may have only the primary's head, or nothing once it has gone.
+        objects.extend(self.plan.primary.kind.is_secret().then(|| self.primary()));
         let kind = Kind::of::<Secret>();
         let mut spellings = Vec::new();
         for object in &objects {

@@ -17,10 +17,17 @@ use crate::{
 
 impl Pass {
     /// Whether `primary` is for this operator to reconcile or, once it is deleted, to clean up after.
-    pub(super) async fn serves(&self, primary: &Object) -> Result<bool> {
+    pub(super) async fn serves(&self, primary: &Arc<Object>) -> Result<bool> {
         let share = &self.plan.share;
         if share.is_everything() {
             return Ok(true);
+        }
+        if self.plan.narrowed && !share.primaries.selects_all() {
+            // A label raises no generation, and no filter may hide that a primary has joined or left.
+            let plan = self.plan.clone();
+            let selected = move |primary: &Object| plan.share.primaries.selects(&plan.primary.kind, primary);
+            let lens = Lens::Projection(Arc::new(move |old, new| selected(old) != selected(new)));
+            self.look(&self.address, lens, Some(primary));
         }
         let namespace = self.namespace_labels().await?;
         let candidate = Candidate { kind: &self.plan.primary.kind, object: primary, namespace: namespace.as_ref() };

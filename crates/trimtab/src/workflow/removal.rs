@@ -77,8 +77,8 @@ async fn remove_child(pass: &Pass, child: &Address, removal: Removal) -> Result<
 
 async fn children_by_step(pass: &Pass) -> Result<HashMap<String, Vec<Address>>> {
     let mut by_step = HashMap::<_, Vec<_>>::default();
-    for declared in pass.plan.kinds.iter().filter(|declared| declared.children.is_some()) {
-        pass.shared.trust(declared.id, None).await?;
+    for declared in pass.kinds().into_iter().filter(|declared| declared.children.is_some()) {
+        pass.trust_children(declared).await?;
         for (key, child) in pass.children(declared) {
             if let Some(step) = child.metadata().annotations.get(format::STEP).and_then(|mark| mark::owner(mark)) {
                 by_step.entry(step.to_owned()).or_default().push(Address { kind: declared.id, key });

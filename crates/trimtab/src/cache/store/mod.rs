@@ -149,8 +149,10 @@ impl Store {
         self.doubts.keys().filter(|key| self.is_in_doubt(key))
     }
 
+    /// Nothing of a kind that is not served is in doubt, since no get could settle it.
     pub(crate) fn is_in_doubt(&self, key: &Key) -> bool {
-        self.doubts.get(key).is_some_and(|doubt| !doubt.found_absent || self.entries.contains_key(key))
+        self.sight != Sight::Unserved
+            && self.doubts.get(key).is_some_and(|doubt| !doubt.found_absent || self.entries.contains_key(key))
     }
 
     /// Whether the watch has delivered everything that our own requests did.
@@ -447,8 +449,9 @@ impl Store {
         let packs = object.is_packable() && Arc::get_mut(&mut object).is_some();
         let same = self.entries.get_mut(&object.key).filter(|held| held.object.is(&object));
         let is_change = same.is_none();
+        let repacks = |held: &Object| packs && held.is_packable() && held.is_head() == object.is_head();
         // Keeping the old allocation is what lets a relist run without a second copy of the store.
-        if let Some(held) = same.filter(|held| !(packs && held.object.is_packable())) {
+        if let Some(held) = same.filter(|held| !repacks(&held.object)) {
             return held.listed = listed;
         }
         if let Some(object) = Arc::get_mut(&mut object).filter(|_| packs) {

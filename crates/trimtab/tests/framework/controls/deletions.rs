@@ -8,7 +8,7 @@ use trimtab::{Cleanup, Context, Controller, Election, Error, Operator, Watch};
 use trimtab_cluster::{Fault, Match, Verb};
 
 use super::{FINALIZER, NONE, cleaning, heard, metadata, noting, spec};
-use crate::support::{Notes, Rig, Widget, config_map, eventually};
+use crate::support::{Notes, Rig, Widget, config_map, eventually, in_time};
 
 fn hearing(notes: &Notes) -> Controller<Widget> {
     Controller::new("hearing", noting(notes)).on_deleted(cleaning(notes, "deleted"))
@@ -113,6 +113,20 @@ async fn a_primary_that_only_left_the_view_or_was_paused_is_not_cleaned_up() {
     rig.patch::<Widget>("paused", metadata("annotations", json!({"trimtab.rs/paused": "true"}))).await;
     rig.delete::<Widget>("paused").await;
     assert_eq!(heard(&operator, &notes).await, ["back"]);
+}
+
+#[tokio::test]
+async fn a_primary_of_an_optional_kind_that_is_no_longer_served_is_not_cleaned_up() {
+    let (rig, notes) = (Rig::new().await, Notes::default());
+    rig.create(Widget::with("a", "pass")).await;
+    let controller = Controller::on(Watch::new().optional(), "hearing", noting(&notes));
+    let operator = rig.run(controller.on_deleted(cleaning(&notes, "deleted"))).await;
+
+    let _unserved =
+        rig.proxy.inject(Match::any().resource("widgets"), Fault::status(404).plain_text("404 page not found"));
+    rig.proxy.cut_watches(watches());
+    in_time(rig.proxy.wait_for(Match::verb(Verb::Get).name("a"), 1)).await;
+    assert_eq!(heard(&operator, &notes).await, ["pass"]);
 }
 
 #[tokio::test]

@@ -1,11 +1,11 @@
 //! Declarations that cannot work.
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use trimtab::{Operator, Watch};
+use trimtab::{Controller, Operator, Watch};
 use trimtab_cluster::Match;
 
-use super::{mirror, operator};
-use crate::support::{Notes, Rig, eventually, in_time};
+use super::{copy, mirror, operator};
+use crate::support::{Notes, Rig, Widget, eventually, in_time};
 
 fn plain() -> Operator {
     operator(mirror(&Notes::default()))
@@ -18,6 +18,7 @@ fn watching(watch: Watch<k8s_openapi::api::core::v1::Secret>) -> Operator {
 #[tokio::test]
 async fn a_bad_scope_fails_at_the_start_and_is_named() {
     let rig = Rig::new().await;
+    let red = || Watch::<Widget>::new().labels("team=red");
     let cases = [
         (plain().selector("team in red"), "team in red"),
         (plain().selector("a b=c"), "a b=c"),
@@ -29,6 +30,7 @@ async fn a_bad_scope_fails_at_the_start_and_is_named() {
         (watching(Watch::new().cluster("nowhere")), "nowhere"),
         (watching(Watch::new().transform(|_| ()).owned()), "cannot write Secret and transform it"),
         (operator(mirror(&Notes::default()).watch(Watch::<ConfigMap>::new().labels("a"))), "ConfigMap in two ways"),
+        (operator(Controller::on(red(), "red", copy(&Notes::default())).watch(red())), "Widget in two ways"),
         (plain().cluster("edge", async { Err(std::io::Error::other("no such file")) }), "\"edge\": no such file"),
     ];
     for (operator, named) in cases {

@@ -1,9 +1,9 @@
 //! Keeping less than every whole object, and sharing what is kept.
 
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
-use serde_json::json;
-use trimtab::{Context, Controller, Done, Filter, Index, Operator, Patch, Watch};
+use serde_json::{from_value, json};
+use trimtab::{Context, Controller, Done, Error, Filter, Index, Operator, Patch, Watch};
 use trimtab_cluster::{Match, Verb};
 
 use super::{NONE, copy, labelled, operator};
@@ -89,11 +89,76 @@ async fn a_memory_limit_far_too_small_still_converges_without_wasted_passes_or_w
 }
 
 #[tokio::test]
+async fn a_relist_brings_back_no_body_that_the_limit_has_dropped() {
+    let rig = Rig::new().await;
+    // With this much metadata, what is left of the object is worth compressing.
+    let labels = (0..10).map(|n| (format!("label-{n}"), noise(50)));
+    let mut map = config_map("m", &noise(50_000));
+    map.labels_mut().extend(labels);
+    rig.create(map).await;
+    let operator = rig.run(reader("reader", Watch::new().memory_limit(1_000), &Notes::default())).await;
+
+    rig.proxy.force_relist(Match::verb(Verb::Watch).resource("configmaps"));
+    rig.create(config_map("later", "")).await;
+    operator.settled().await;
+    let held = operator.series("trimtab_cache_bytes", "ConfigMap")[0];
+    assert!(held < 10_000.0, "{held} bytes are held");
+}
+
+#[tokio::test]
+async fn children_whose_bodies_are_not_kept_are_selected_from_repaired_and_pruned() {
+    let (rig, passes) = (Rig::new().await, Notes::default());
+    let notes = passes.clone();
+    let reconcile = async move |widget: &Widget, cx: &Context<Widget>| {
+        for item in &widget.spec.items {
+            let child = cx.apply(config_map(item, "ours")).await?;
+            notes.push(format!("{item} {:?}", child.select(|map| map.data.as_ref()?.get("theirs").cloned())));
+        }
+        Ok(Done::new())
+    };
+    rig.create(Widget::with("a", "")).await;
+    let operator =
+        rig.run(Controller::new("lean", reconcile).watch(Watch::<ConfigMap>::new().metadata_only().owned())).await;
+    rig.patch::<Widget>("a", json!({"spec": {"items": ["x", "y"]}})).await;
+    assert_eq!(operator.noted(&passes).await, ["x None", "y None"]);
+
+    rig.take_writes();
+    rig.patch::<ConfigMap>("x", json!({"data": {"theirs": "1", "value": "drift"}})).await;
+    assert_eq!(operator.noted(&passes).await, [r#"x Some("1")"#, "y None"]);
+    assert_eq!(rig.take_writes(), ["Apply configmaps/x"]);
+
+    rig.patch::<Widget>("a", json!({"spec": {"items": ["y"]}})).await;
+    assert_eq!(operator.noted(&passes).await, ["y None"]);
+    assert_eq!(rig.take_writes(), ["Delete configmaps/x", "Patch widgets/a/status"]);
+}
+
+#[tokio::test]
+async fn a_secret_that_was_fetched_on_demand_is_masked() {
+    fn refuse(secret: &Secret) -> trimtab::Result<Done> {
+        let password = &secret.data.as_ref().unwrap()["password"].0;
+        Err(Error::terminal(format!("cannot log in with {}", String::from_utf8_lossy(password))))
+    }
+    let rig = Rig::new().await;
+    let secret = json!({"metadata": {"name": "login"}, "stringData": {"password": "correct-horse"}});
+    tokio::join!(rig.create::<Secret>(from_value(secret).unwrap()), rig.create(Widget::with("a", "")));
+    let secrets = || Watch::<Secret>::new().metadata_only();
+    let list = async |_: &Widget, cx: &Context<Widget>| refuse(&cx.list(Filter::new()).await?[0]);
+    let as_primary = Controller::on(secrets(), "primary", async |secret: &Secret, _: &Context<Secret>| refuse(secret));
+    let operator = rig.spawn(operator(Controller::new("lister", list).watch(secrets())).controller(as_primary));
+    operator.settled().await;
+
+    let messages: Vec<_> = operator.monitor.unready_primaries().iter().map(|(_, why)| why.to_string()).collect();
+    assert_eq!(messages, ["cannot log in with [redacted]"; 2]);
+}
+
+#[tokio::test]
 async fn an_index_finds_objects_whose_bodies_are_not_kept() {
     const BY_VALUE: Index<ConfigMap> = Index::new("value", |map| vec![value_of(map).into()]);
     let (rig, passes) = (Rig::new().await, Notes::default());
     let notes = passes.clone();
     let find = async move |_: &Widget, cx: &Context<Widget>| {
+        // The first list by a label files every object again.
+        cx.list(Filter::<ConfigMap>::new().label("any", "thing")).await?;
         notes.push(cx.list(BY_VALUE.is("x")).await?.iter().map(ConfigMap::name_any).collect::<String>());
         Ok(Done::new())
     };

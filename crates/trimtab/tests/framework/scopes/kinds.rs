@@ -1,7 +1,8 @@
 //! Optional kinds, and kinds that a pass declares.
 
 use k8s_openapi::{
-    api::core::v1::ConfigMap, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    api::core::v1::{ConfigMap, Secret},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{
     Api, ResourceExt,
@@ -9,8 +10,8 @@ use kube::{
     discovery::Scope,
 };
 use serde_json::{from_value, json};
-use trimtab::{Context, Controller, Done, Filter, Name, Watch};
-use trimtab_cluster::{Fault, Match, install_crd};
+use trimtab::{Context, Controller, Done, Filter, Name, Watch, workflow::Workflow};
+use trimtab_cluster::{Fault, Match, Verb, install_crd};
 
 use super::{NONE, labelled, operator};
 use crate::support::{Notes, Rig, Widget, config_map, eventually, value_of};
@@ -71,6 +72,44 @@ async fn an_optional_kind_follows_its_crd_and_wakes_only_those_who_asked() {
     })
     .await;
     assert!(!passes.take().contains(&"ignores".into()));
+}
+
+#[tokio::test]
+async fn an_absent_optional_kind_is_waited_for_even_with_a_selector() {
+    let (rig, kind) = (Rig::new().await, extras("selected.trimtab.rs"));
+    let extra = labelled(DynamicObject::new("extra", &kind), "app", "web");
+    let reconcile = async move |widget: &Widget, cx: &Context<Widget>| {
+        match &*widget.name_any() {
+            "applies" => _ = cx.apply(extra.clone()).await?,
+            _ => _ = cx.remove::<DynamicObject>("old").await?,
+        }
+        Ok(Done::new())
+    };
+    tokio::join!(rig.create(Widget::with("applies", "")), rig.create(Widget::with("removes", "")));
+    let watch = Watch::untyped(kind, Scope::Namespaced).optional().labels("app=web").owned();
+    let _operator = rig.spawn(operator(Controller::new("extras", reconcile).watch(watch)));
+    for (name, reason) in [("applies", "NotServed"), ("removes", "Reconciled")] {
+        assert_eq!(rig.until(name, |widget: &Widget| widget.reason().is_some()).await.reason(), Some(reason));
+    }
+}
+
+#[tokio::test]
+async fn a_write_at_one_version_does_not_upset_the_readers_of_another_that_is_not_served() {
+    let rig = Rig::new().await;
+    let reconcile = async |_: &Widget, cx: &Context<Widget>| {
+        cx.apply(config_map("a", "")).await?;
+        let old = cx.list(Filter::<DynamicObject>::new()).await?;
+        cx.status(|status| status.count = Some(old.len() as i64));
+        Ok(Done::new())
+    };
+    rig.create(Widget::with("a", "")).await;
+    let old = ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1beta1", "ConfigMap"));
+    let controller = Controller::new("versions", reconcile).owns::<ConfigMap>();
+    let operator = rig.run(controller.watch(Watch::untyped(old, Scope::Namespaced).optional())).await;
+    rig.delete::<ConfigMap>("a").await;
+    operator.settled().await;
+    assert_eq!(rig.get::<Widget>("a").await.unwrap().status.unwrap().count, Some(0));
+    assert_eq!(rig.proxy.count(Match::verb(Verb::Get).resource("configmaps")), 0);
 }
 
 /// Declares, on every pass, the core kinds that the Widget's items name, and notes how many objects each has.
@@ -158,4 +197,37 @@ async fn a_pass_joins_a_running_watch_and_its_children_of_that_kind_are_pruned()
     assert_eq!(operator.series("trimtab_watch_ready", "ConfigMap"), [1.0]);
     rig.patch::<Widget>("a", json!({"spec": {"value": ""}})).await;
     rig.until_gone::<ConfigMap>("child").await;
+}
+
+#[tokio::test]
+async fn an_unwanted_step_takes_its_children_of_a_kind_that_the_pass_declares() {
+    let rig = Rig::new().await;
+    let reconcile = async |widget: &Widget, cx: &Context<Widget>| {
+        cx.watch(Watch::<Secret>::new().owned()).await?;
+        let mut flow = Workflow::new(cx);
+        flow.step("secret")
+            .wanted(widget.spec.value == "on")
+            .does(async |()| cx.apply(Secret::default()).await.map(drop));
+        flow.run().await.result().map(|()| Done::new())
+    };
+    rig.create(Widget::with("a", "on")).await;
+    let operator = rig.run(Controller::new("steps", reconcile)).await;
+    assert!(rig.get::<Secret>("a").await.is_some());
+    rig.patch::<Widget>("a", json!({"spec": {"value": "off"}})).await;
+    operator.settled().await;
+    assert!(rig.get::<Secret>("a").await.is_none());
+}
+
+#[tokio::test]
+async fn a_primary_cannot_put_a_path_in_the_kind_that_it_names() {
+    let rig = Rig::new().await;
+    let reconcile = async |widget: &Widget, cx: &Context<Widget>| {
+        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("", &widget.spec.value, "ConfigMap"));
+        cx.watch(Watch::untyped(kind, Scope::Namespaced)).await.map(|_| Done::new())
+    };
+    rig.create(Widget::with("a", &format!("v1/namespaces/{}/secrets?ignored=", rig.namespace))).await;
+    let _operator = rig.spawn(operator(Controller::new("named", reconcile)));
+    let widget = rig.until("a", |widget: &Widget| widget.reason().is_some()).await;
+    assert!(widget.ready().unwrap().message.contains("cannot be the version"), "{:?}", widget.status);
+    assert_eq!(rig.proxy.count(Match::any().resource("secrets")), 0);
 }

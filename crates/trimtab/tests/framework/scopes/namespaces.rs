@@ -2,19 +2,19 @@
 
 use k8s_openapi::api::{
     coordination::v1::Lease,
-    core::v1::{ConfigMap, Namespace},
+    core::v1::{ConfigMap, Namespace, Secret},
     rbac::v1::{Role, RoleBinding},
 };
 use kube::{
-    Api, Client,
+    Api, Client, ResourceExt,
     api::{Patch, PatchParams},
 };
 use serde_json::{Value, from_value, json};
-use trimtab::{Context, Controller, Done, Election, Name, Watch};
-use trimtab_cluster::{Match, Verb};
+use trimtab::{Context, Controller, Done, Election, Filter, Name, Watch, workflow::Workflow};
+use trimtab_cluster::{Fault, Match, Verb};
 
 use super::{NONE, labelled, mirror, operator};
-use crate::support::{CLUSTER, Notes, Rig, Running, Widget, config_map, eventually, value_of};
+use crate::support::{CLUSTER, Notes, Rig, Running, Widget, config_map, eventually, in_time, value_of};
 
 #[tokio::test]
 async fn namespaces_come_and_go_and_only_their_own_primaries_notice() {
@@ -77,6 +77,59 @@ async fn roles_are_enough_and_a_forbidden_namespace_holds_back_only_itself() {
     grant_all(&shut, user).await;
     shut.until("b", |widget: &Widget| widget.reason() == Some("Reconciled")).await;
     eventually(async || operator.monitor.readiness()).await;
+}
+
+#[tokio::test]
+async fn a_forbidden_namespace_stops_no_workflow_list_of_children_or_mapper_in_another() {
+    let (open, shut) = (Rig::new().await, Rig::new().await);
+    let reconcile = async |widget: &Widget, cx: &Context<Widget>| {
+        match &*widget.name_any() {
+            "lists" => _ = cx.list(Filter::<ConfigMap>::children()).await?,
+            "maps" => _ = cx.watch(Watch::<Secret>::new().maps(|_| None::<Name>)).await?,
+            _ => {
+                let mut flow = Workflow::new(cx);
+                flow.step("unwanted").wanted(false).does(async |()| Ok(()));
+                flow.run().await.result()?;
+            }
+        }
+        Ok(Done::new())
+    };
+    let _forbidden = open.proxy.inject(Match::any().namespace(&shut.namespace), Fault::status(403));
+    let controller = Controller::new("near", reconcile).owns::<ConfigMap>();
+    let _operator = open.spawn(operator(controller).namespace(&shut.namespace));
+    for name in ["lists", "maps", "steps"] {
+        open.create(Widget::with(name, "")).await;
+        let widget = open.until(name, |widget: &Widget| widget.reason().is_some()).await;
+        assert_eq!(widget.reason(), Some("Reconciled"), "{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_pass_whose_namespace_is_dropped_under_it_prunes_nothing_until_that_is_back() {
+    let rig = Rig::new().await;
+    let reconcile = async |widget: &Widget, cx: &Context<Widget>| {
+        cx.apply(config_map(&widget.spec.value, "")).await.map(|_| Done::new())
+    };
+    rig.create(Widget::with("a", "old")).await;
+    let operator = operator(Controller::new("moving", reconcile).owns::<ConfigMap>());
+    let namespaces = operator.namespaces();
+    let operator = rig.spawn(operator);
+    operator.settled().await;
+    rig.take_writes();
+
+    let held = rig.proxy.hold_request(Match::writes().name("new"));
+    rig.patch::<Widget>("a", json!({"spec": {"value": "new"}})).await;
+    in_time(held.arrived()).await;
+    namespaces.set(NONE).unwrap();
+    eventually(async || operator.series("trimtab_watch_ready", "Widget").is_empty().then_some(()).ok_or("watched"))
+        .await;
+    held.release();
+    operator.settled().await;
+    assert_eq!(rig.take_writes(), ["Apply configmaps/new"]);
+
+    namespaces.set([&rig.namespace]).unwrap();
+    operator.settled().await;
+    assert_eq!(rig.take_writes(), ["Delete configmaps/old", "Patch widgets/a/status"]);
 }
 
 async fn relabel(rig: &Rig, labels: Value) {

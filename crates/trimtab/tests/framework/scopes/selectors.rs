@@ -113,6 +113,21 @@ async fn a_primary_that_leaves_the_selector_is_cleaned_up_once_by_the_last_to_se
     assert_eq!(blue.noted(&cleanups).await, ["blue:moved", "red:dropped"]);
 }
 
+#[tokio::test]
+async fn no_filter_hides_that_a_primary_has_joined_the_selector() {
+    for narrow in [Controller::generation_only, |all: Controller<Widget>| all.wake_if(|_, _| false)] {
+        let (rig, passes) = (Rig::new().await, Notes::default());
+        rig.create(widget("a", "blue")).await;
+        let operator = rig.spawn(operator(narrow(mirror(&passes))).selector("team=red"));
+        assert_eq!(operator.noted(&passes).await, NONE);
+
+        rig.patch::<Widget>("a", json!({"metadata": {"labels": {"team": "red"}}})).await;
+        assert_eq!(operator.noted(&passes).await, ["a=1"]);
+        rig.patch::<Widget>("a", json!({"metadata": {"labels": {"unrelated": ""}}})).await;
+        assert_eq!(operator.noted(&passes).await, NONE);
+    }
+}
+
 fn secret(name: &str, type_: &str) -> Secret {
     from_value(json!({"metadata": {"name": name}, "type": type_})).unwrap()
 }
