@@ -8,7 +8,7 @@ use trimtab::{Error, Operator, Source};
 use super::{
     NEVER, QUICKLY, mirror, passes_of, rig_with,
     service::{Calls, Service},
-    until_metric, until_seen,
+    until_metric, until_seen, until_unready,
 };
 use crate::support::{Rig, Widget, eventually};
 
@@ -25,7 +25,7 @@ async fn a_source_that_has_never_answered_is_not_taken_for_empty() {
     calls.next().await.answer(Err(Error::retry("wrong password")));
     assert_eq!(until_failing(&rig, "a").await, "the source numbers is failing: wrong password");
     rig.until("unconcerned", |widget: &Widget| widget.reason() == Some("Reconciled")).await;
-    assert_eq!(operator.monitor.readiness().unwrap_err(), "source numbers: wrong password");
+    until_unready(&operator, "source numbers: wrong password").await;
     assert_eq!(operator.monitor.liveness(), Ok(()));
     eventually(async || {
         let events = rig.api::<Event>().list(&Default::default()).await.unwrap().items;

@@ -67,3 +67,12 @@ async fn until_metric(operator: &Running, series: &str) {
     })
     .await;
 }
+
+/// A pass can start between a list and its watch, and until that opens it is a problem too.
+async fn until_unready(operator: &Running, only_problem: &str) {
+    eventually(async || match operator.monitor.readiness() {
+        Err(problem) if problem == only_problem => Ok(()),
+        other => Err(other),
+    })
+    .await;
+}

@@ -11,7 +11,7 @@ use trimtab::{Context, Controller, Done, Error, Operator, Source};
 use super::{
     NEVER, Numbers, QUICKLY, mirror, passes_of, rig_with,
     service::{Calls, Service},
-    until_metric, until_seen,
+    until_metric, until_seen, until_unready,
 };
 use crate::support::{Notes, Rig, Widget, config_map, eventually};
 
@@ -42,7 +42,7 @@ async fn a_restart_waits_for_the_first_answer_and_writes_nothing() {
         let operator = rig.spawn(Operator::new("test").controller(mirror(&source, &passes)));
         until_metric(&operator, r#"trimtab_source_keys{source="numbers"} 1"#).await;
         if !by_key {
-            assert_eq!(operator.monitor.readiness().unwrap_err(), "source numbers: it has not answered yet");
+            until_unready(&operator, "source numbers: it has not answered yet").await;
         }
         calls.next().await.answer(Ok(1));
         assert_eq!(passes_of(&operator, &passes).await, ["a=1"]);

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use trimtab::{Context, Controller, Done, Error, Name, Operator};
 
-use super::{NEVER, Numbers, QUICKLY, mirror, passes_of, rig_with, until_metric, until_seen};
+use super::{NEVER, Numbers, QUICKLY, mirror, passes_of, rig_with, until_metric, until_seen, until_unready};
 use crate::support::{Notes, Widget, eventually, in_time};
 
 #[tokio::test]
@@ -106,7 +106,7 @@ async fn the_timeout_ends_a_stream_that_never_answers_and_spares_one_that_is_mer
     })
     .await;
     assert_eq!(quiet_opened.take(), ["quiet"]);
-    assert_eq!(operator.monitor.readiness().unwrap_err(), "source mute: it did not answer within 5ms");
+    until_unready(&operator, "source mute: it did not answer within 5ms").await;
 }
 
 #[tokio::test]
