@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use clap::{ArgAction, ArgMatches, Args, builder::NonEmptyStringValueParser, parser::ValueSource};
+use clap::{Arg, ArgAction, ArgMatches, Args, builder::NonEmptyStringValueParser, parser::ValueSource};
 
 use super::{failed, settings::RunArgs};
 use crate::{
@@ -15,22 +15,23 @@ use crate::{
     names::check_namespace,
 };
 
+// The ids are ones that no field of the user's can have.
 #[derive(Args)]
 pub(super) struct ManifestArgs {
     /// The operator's container image, whose entry point is this program
-    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    #[arg(id = "-image", long = "image", value_name = "IMAGE", value_parser = NonEmptyStringValueParser::new())]
     image: String,
 
     /// Where the operator runs; it must exist [default: the operator's name with -system]
-    #[arg(long, value_name = "NAMESPACE")]
+    #[arg(id = "-install-namespace", long = "install-namespace", value_name = "NAMESPACE")]
     install_namespace: Option<String>,
 
     /// How many Pods [default: 2, or 3 if sharded, or 1 without leader election]
-    #[arg(long, value_name = "COUNT")]
+    #[arg(id = "-replicas", long = "replicas", value_name = "COUNT")]
     replicas: Option<u16>,
 
     /// Write a Helm chart into this folder instead of printing
-    #[arg(long, value_name = "FOLDER", conflicts_with = "install_namespace")]
+    #[arg(id = "-helm", long = "helm", value_name = "FOLDER", conflicts_with = "-install-namespace")]
     helm: Option<PathBuf>,
 
     #[command(flatten, next_help_heading = "Handed on to `run`")]
@@ -83,6 +84,19 @@ fn write_chart(chart: &Chart, folder: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Fits the subcommand to the arguments that it shares with `run`, the user's own among them.
+pub(super) fn adapt(manifests: clap::Command) -> clap::Command {
+    let is_ours = |arg: &Arg| arg.get_id().as_str().starts_with('-');
+    let ours = manifests.get_arguments().filter(|arg| is_ours(arg));
+    let ours: Vec<_> = ours.filter_map(Arg::get_long).map(str::to_owned).collect();
+    manifests.mut_args(|arg| {
+        // An operator may well have an `--image` of its own, for what it deploys.
+        let clash = ours.iter().find(|long| arg.get_long() == Some(long) && !is_ours(&arg));
+        // The variables of whoever prints the manifests will not be the Pod's.
+        clash.into_iter().fold(arg.env(None), |arg, long| arg.long(format!("run-{long}")))
+    })
+}
+
 /// Those of the `given` arguments that `run` takes, the user's own among them, spelled so that it reads them alike.
 pub(super) fn arguments_for(run: &clap::Command, given: &ArgMatches) -> Vec<String> {
     let (mut options, mut positionals) = (Vec::new(), Vec::new());
@@ -123,16 +137,20 @@ mod tests {
         audit: bool,
         #[arg(long, num_args = 2)]
         between: Vec<String>,
+        #[arg(long)]
+        image: Option<String>,
+        #[arg(long)]
+        replicas: Option<i64>,
     }
 
     #[test]
     fn run_reads_the_arguments_as_manifests_did() {
         let command = command::<Own>();
         let line = "program manifests --image=i --replicas=3 --namespace a,b --region=-x -vv --audit --between 1 2";
-        let given = command.clone().get_matches_from(line.split(' '));
+        let given = command.clone().get_matches_from(line.split(' ').chain(["--run-image=own"]));
         let given = given.subcommand().unwrap().1;
         let handed = arguments_for(command.find_subcommand("run").unwrap(), given);
-        assert_eq!(handed.join(" "), "--namespace=a --namespace=b --region=-x -v -v --audit --between 1 2");
+        assert_eq!(handed.join(" "), "--namespace=a --namespace=b --region=-x -v -v --audit --between 1 2 --image=own");
 
         let read = command.get_matches_from(["program".into(), "run".into()].into_iter().chain(handed));
         assert_eq!(Own::from_arg_matches(read.subcommand().unwrap().1).unwrap(), Own::from_arg_matches(given).unwrap());

@@ -87,8 +87,7 @@ fn command<A: Args>() -> clap::Command {
         let about = subcommand.get_about().cloned().unwrap_or_default();
         A::augment_args(subcommand).about(about).long_about(None)
     });
-    // The variables of whoever prints the manifests will not be the Pod's.
-    command.mut_subcommand("manifests", |manifests| manifests.mut_args(|arg| arg.env(None)))
+    command.mut_subcommand("manifests", manifests::adapt)
 }
 
 fn execute<A: Args>(matches: &ArgMatches, build: impl FnOnce(A) -> Operator) -> ExitCode {
