@@ -41,8 +41,8 @@ impl Mask {
     }
 
     pub(super) fn learn_from(&mut self, pretences: &[Pretence]) {
-        let objects = pretences.iter().flat_map(|it| it.real.iter().chain(&it.now));
-        objects.filter(|object| is_secret(object)).for_each(|secret| self.learn(secret));
+        let secrets = pretences.iter().filter(|it| it.is_secret).flat_map(|it| it.real.iter().chain(&it.now));
+        secrets.for_each(|secret| self.learn(&secret.unpack()));
     }
 
     pub(super) fn finish(self) -> Masker {

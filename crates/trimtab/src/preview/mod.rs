@@ -57,8 +57,7 @@ pub(crate) struct Stop {
 
 impl Preview {
     pub(crate) async fn new(rehearsal: &Rehearsal, mut mask: Mask, mut stops: Vec<Stop>, primaries: usize) -> Self {
-        let mut pretences = rehearsal.take_pretences().await;
-        pretences.retain(|it| !it.now.as_ref().is_some_and(is_bookkeeping));
+        let pretences = rehearsal.take_pretences().await;
         mask.learn_from(&pretences);
         let masker = mask.finish();
         let mut changes: Vec<_> = pretences.into_iter().flat_map(|it| Change::all_of(it, &masker)).collect();
@@ -99,7 +98,8 @@ impl Change {
             let [old, new] = masker.objects([old, new]).map(|side| side.map(|it| essence(it, action)));
             Self { group, action, title, lines: diff::between(old.as_ref(), new.as_ref()) }
         };
-        match (real, now) {
+        match (real.map(|real| real.unpack()), now.map(|now| now.unpack())) {
+            (_, Some(now)) if is_bookkeeping(&now) => Vec::new(),
             (Some(real), Some(now))
                 if real["metadata"]["uid"] == now["metadata"]["uid"] && is_marked(&real) == is_marked(&now) =>
             {

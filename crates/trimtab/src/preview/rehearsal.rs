@@ -52,15 +52,30 @@ pub(crate) struct Rehearsal {
     versions: AtomicU64,
 }
 
+/// JSON as text. A plan may hold every object of a cluster twice, and a tree is many times larger.
+#[derive(Clone)]
+pub(super) struct Packed(Box<str>);
+
+impl Packed {
+    fn of(object: &Value) -> Self {
+        Self(object.to_string().into())
+    }
+
+    pub(super) fn unpack(&self) -> Value {
+        serde_json::from_str(&self.0).unwrap_or_default()
+    }
+}
+
 /// An object that has been written to.
 pub(super) struct Pretence {
     pub(super) cluster: Option<Arc<str>>,
-    pub(super) real: Option<Value>,
-    pub(super) now: Option<Value>,
+    pub(super) is_secret: bool,
+    pub(super) real: Option<Packed>,
+    pub(super) now: Option<Packed>,
     /// Whether it was created without the server's word.
     pub(super) unchecked: bool,
     /// The server's last answer to an apply, by manager and by whether it was to the status.
-    applied: BTreeMap<(String, bool), Value>,
+    applied: BTreeMap<(String, bool), Packed>,
 }
 
 impl Rehearsal {
@@ -134,7 +149,7 @@ impl Rehearsal {
         let (target, _) = place.filter(|(_, subresource)| matches!(*subresource, "" | "status"))?;
         let slot = self.objects.lock().get(&target)?.clone();
         let now = slot.lock().await.as_ref()?.now.clone();
-        Some(now.map_or_else(|| absence(&target), |now| (StatusCode::OK, now)))
+        Some(now.map_or_else(|| absence(&target), |now| (StatusCode::OK, now.unpack())))
     }
 
     async fn write(
@@ -159,9 +174,10 @@ impl Rehearsal {
         let version = (FIRST_VERSION + u128::from(self.versions.fetch_add(1, Relaxed))).to_string();
         map_at(&mut result, &["metadata"]).insert("resourceVersion".into(), version.into());
         // A delete that is complete answers with a `Status` for some kinds, and with the unmarked object for others.
-        let life = serde_json::from_str::<Object>(&result.to_string())?.life;
+        let packed = Packed::of(&result);
+        let life = serde_json::from_str::<Object>(&packed.0)?.life;
         let is_gone = life == Life::Released || (write.verb == Verb::Delete && life == Life::Alive);
-        pretence.now = (!is_gone).then(|| result.clone());
+        pretence.now = (!is_gone).then_some(packed);
         if pretence.real.is_none() {
             self.created.lock().insert((target.name, text(&result["kind"]).to_lowercase()));
         }
@@ -181,18 +197,24 @@ impl Rehearsal {
             (StatusCode::NOT_FOUND, _) => None,
             refusal => return Ok(Err(refusal)),
         };
-        let mut pretence =
-            Pretence { cluster: target.cluster.clone(), real, now: None, unchecked: false, applied: BTreeMap::new() };
+        let mut pretence = Pretence {
+            cluster: target.cluster.clone(),
+            is_secret: target.is_secret(),
+            real: real.as_ref().map(Packed::of),
+            now: None,
+            unchecked: false,
+            applied: BTreeMap::new(),
+        };
         let result = match dry_run(server, head, write.body.clone()).await? {
             (code, result) if code.is_success() => {
                 if write.verb == Verb::Apply {
-                    pretence.applied.insert((write.manager.clone(), write.status), result.clone());
+                    pretence.applied.insert((write.manager.clone(), write.status), Packed::of(&result));
                 }
                 Ok(result)
             }
             (_, status) if self.misses_a_pretence(&status) => {
                 pretence.unchecked = true;
-                write.on(target, pretence.real.as_ref())
+                write.on(target, real.as_ref())
             }
             refusal => Err(refusal),
         };
@@ -207,23 +229,29 @@ impl Rehearsal {
         write: &Write,
         pretence: &mut Pretence,
     ) -> Result<Result<Value, Refusal>, Failure> {
-        let worked_out = write.on(target, pretence.now.as_ref());
-        let Some(now) = &pretence.now else {
+        let [real, now] = [&pretence.real, &pretence.now].map(|side| side.as_ref().map(Packed::unpack));
+        let worked_out = write.on(target, now.as_ref());
+        let Some(now) = &now else {
             pretence.unchecked = true;
             pretence.applied.clear();
             return Ok(worked_out);
         };
         let manager = (write.manager.clone(), write.status);
-        let real = pretence.real.as_ref().filter(|real| real["metadata"]["uid"] == now["metadata"]["uid"]);
-        let base = pretence.applied.get(&manager).or(real).filter(|_| write.verb == Verb::Apply && worked_out.is_ok());
+        let real = real.filter(|real| real["metadata"]["uid"] == now["metadata"]["uid"]);
+        let base = pretence
+            .applied
+            .get(&manager)
+            .map(Packed::unpack)
+            .or(real)
+            .filter(|_| write.verb == Verb::Apply && worked_out.is_ok());
         let Some(base) = base else { return Ok(worked_out) };
 
         let mut body = write.body.clone();
         map_at(&mut body, &["metadata"]).retain(|field, _| field != "resourceVersion" && field != "uid");
         Ok(match dry_run(server, head, body).await? {
             (code, applied) if code.is_success() => {
-                let result = write.carried(base, &applied, now);
-                pretence.applied.insert(manager, applied);
+                let result = write.carried(&base, &applied, now);
+                pretence.applied.insert(manager, Packed::of(&applied));
                 Ok(result)
             }
             (_, status) if self.misses_a_pretence(&status) => worked_out,

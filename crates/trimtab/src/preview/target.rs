@@ -16,6 +16,10 @@ pub(super) struct Target {
 }
 
 impl Target {
+    pub(super) fn is_secret(&self) -> bool {
+        self.collection.starts_with("/api/") && self.collection.ends_with("/secrets")
+    }
+
     /// Also gives the subresource, which is empty if there is none.
     pub(super) fn parse(cluster: Option<Arc<str>>, path: &str) -> Option<(Self, &str)> {
         let segments: Vec<_> = path.split('/').collect();
@@ -36,6 +40,12 @@ impl Target {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_core_groups_secrets_are_secrets() {
+        let is_secret = |path| Target::parse(None, path).unwrap().0.is_secret();
+        assert!(is_secret("/api/v1/namespaces/a/secrets/b") && !is_secret("/apis/g/v1/namespaces/a/secrets/b"));
+    }
 
     #[test]
     fn a_namespace_is_told_from_what_is_in_one() {
