@@ -5,6 +5,9 @@ use sha2::{Digest, Sha256};
 /// Annotation on a child: which controller made it, for which primary.
 pub(crate) const CLAIM: &str = "trimtab.rs/owner";
 
+/// Annotation on a child that no owner reference can reach: its primary's name. Like a reference, orphaning removes it.
+pub(crate) const PRIMARY: &str = "trimtab.rs/primary";
+
 /// Annotation on a child that `apply` did not make: `create` or `once`.
 pub(crate) const ORIGIN: &str = "trimtab.rs/origin";
 
@@ -157,6 +160,7 @@ mod tests {
             [ANCHOR, &rewrites_secret("1234"), REWRITES_KEY],
             ["generateName", "trimtab-rewrites-1234", "digest"]
         );
+        assert_eq!(PRIMARY, "trimtab.rs/primary");
         assert_eq!(child_manager("pages"), "trimtab/pages");
         assert_eq!([STEP, &external_record("pages")], ["trimtab.rs/step", "external.trimtab.rs/pages"]);
         assert_eq!(external_token("pages", "uid", "bucket", "logs"), "c798072388ae406bf8438e8a041da6dd");

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Method, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
 
 use crate::{kind::Kind, object::Key, scope::Selection};
 
@@ -80,6 +81,20 @@ impl Request {
 
     pub(crate) fn sending(self, method: Method, content_type: &'static str, body: String) -> Self {
         Self { method, content_type, body: body.into(), ..self }
+    }
+
+    /// A server-side apply. The server reads it as YAML, which refuses some characters that JSON takes as they are, and
+    /// takes others for line breaks, to be folded. JSON has them only in strings, where both understand an escape.
+    pub(crate) fn applying(self, body: &Value) -> Self {
+        let needs_escape =
+            |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+        let json = body.to_string();
+        let (mut yaml, mut copied) = (String::with_capacity(json.len()), 0);
+        for (at, odd) in json.char_indices().filter(|(_, c)| needs_escape(*c)) {
+            yaml.extend([&json[copied..at], &format!("\\u{:04x}", u32::from(odd))]);
+            copied = at + odd.len_utf8();
+        }
+        self.sending(Method::PATCH, "application/apply-patch+yaml", yaml + &json[copied..])
     }
 
     pub(crate) fn within(self, deadline: Duration) -> Self {

@@ -35,6 +35,11 @@ impl Difference {
     pub(crate) fn is_drift(&self) -> bool {
         self.gap == Gap::Order || (self.gap == Gap::Unowned && !json::is_empty(&self.asked))
     }
+
+    /// Whether a map of ours that is asked for empty has something in it.
+    pub(crate) fn is_filled(&self) -> bool {
+        self.gap == Gap::Value && self.asked.as_object().is_some_and(Map::is_empty) && self.stored.is_object()
+    }
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -104,15 +109,23 @@ fn values_differ(fields: Raw<'_>, old: Raw<'_>, new: Raw<'_>, depth: usize) -> b
 
 /// Whether a field set holds the field at `path`, as a [`Difference`] spells it, or anything below it.
 pub(crate) fn holds(fields: &Value, path: &str) -> bool {
-    text_holds(Raw(fields.to_string().as_bytes()), path)
+    text_holds(Raw(fields.to_string().as_bytes()), path, false)
 }
 
-fn text_holds(fields: Raw<'_>, path: &str) -> bool {
+/// Whether it holds a field of the map at `path`.
+pub(crate) fn holds_part_of(fields: &Value, path: &str) -> bool {
+    text_holds(Raw(fields.to_string().as_bytes()), path, true)
+}
+
+fn text_holds(fields: Raw<'_>, path: &str, part: bool) -> bool {
     let Some(members) = fields.as_map() else { return false };
+    if path.is_empty() {
+        return !part || named(&members).next().is_some();
+    }
     let list = List::new(&members);
     let steps = named(&members).map(|(name, fields)| (format!(".{name}"), fields));
     let mut steps = steps.chain(list.items.iter().map(|(id, fields)| (id.clone(), *fields)));
-    path.is_empty() || steps.any(|(step, fields)| path.strip_prefix(&step).is_some_and(|rest| text_holds(fields, rest)))
+    steps.any(|(step, fields)| path.strip_prefix(&step).is_some_and(|rest| text_holds(fields, rest, part)))
 }
 
 fn named<'m, 'a>(fields: &'m RawMap<'a>) -> impl Iterator<Item = (&'m str, Raw<'a>)> {
@@ -319,6 +332,7 @@ mod tests {
         assert!(holds(&fields(), r#".spec.ports[port=53,protocol="UDP"].protocol"#));
         assert!(!holds(&fields(), r#".spec.ports[port=53,protocol="TCP"].protocol"#));
         assert!(!holds(&fields(), ".spec.cpus"));
+        assert!(holds_part_of(&fields(), ".spec") && !holds_part_of(&fields(), ".spec.cpu"));
     }
 
     #[test]

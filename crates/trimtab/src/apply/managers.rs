@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Child, fields};
+use super::{
+    Child,
+    fields::{self, Difference},
+};
 use crate::{
     Result,
     api::Request,
@@ -33,6 +36,16 @@ impl Pass {
         });
         // Nobody holds a field that has been removed.
         holder.unwrap_or_else(|| ("another writer".into(), contested.first().map_or("", String::as_str)))
+    }
+
+    /// A map that we own whole looks like one that we applied empty. Only in the second can another manager own a field,
+    /// and then no apply of ours would remove what it holds.
+    pub(super) async fn drop_filled_by_others(&self, address: &Address, differences: &mut Vec<Difference>) {
+        // Without an answer, the price is one needless apply.
+        let metadata = self.fetch_metadata(address).await.unwrap_or_default();
+        let others = || json::items(&metadata["managedFields"]).iter().filter(|entry| !self.is_our_entry(entry));
+        let is_shared = |path: &str| others().any(|entry| fields::holds_part_of(&entry["fieldsV1"], path));
+        differences.retain(|difference| !(difference.is_filled() && is_shared(&difference.path)));
     }
 
     /// Edits `managedFields` where the next apply would otherwise share its fields with a manager that will never write

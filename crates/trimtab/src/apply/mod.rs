@@ -143,9 +143,8 @@ impl Pass {
             return self.restore_marks(child, live).await;
         }
 
-        let differences = self.differences(child, live);
-        if self.are_known_rewrites(child, live, &differences).await? || self.yields_in_fight(child, &differences).await
-        {
+        let differences = self.unexplained_differences(child, live).await?;
+        if differences.is_empty() || self.yields_in_fight(child, &differences).await {
             return Ok(Some(live.clone()));
         }
         let Some(live) = self.prepare_managers(child, live).await? else { return Ok(None) };
@@ -177,11 +176,15 @@ impl Pass {
         found
     }
 
-    /// What `create_once` generated stays. Only the marks of ownership are put back.
+    /// What `create_once` generated stays. Only the marks by which it is found are put back.
     async fn restore_marks(&self, child: &Child<'_>, live: &Arc<Object>) -> Result<Option<Arc<Object>>> {
         let stored = View::new(child.kind, live).json()["metadata"].clone();
         let mut marks = json!({"metadata": {"ownerReferences": stored["ownerReferences"]}});
         self.with_owner(&child.address, |owner| owner.claim(&mut marks, &child.address.key, Origin::Once));
+        map_at(&mut marks, &["metadata", "annotations"]).entry(format::STEP).or_insert(Value::Null);
+        if let Some(labels) = child.body["metadata"].get("labels").filter(|_| live.is_outside()) {
+            map_at(&mut marks, &["metadata"]).insert("labels".into(), labels.clone());
+        }
         let mut marked = stored.clone();
         json_patch::merge(&mut marked, &marks["metadata"]);
         if json::same(&marked, &stored) {

@@ -28,7 +28,7 @@ impl Owner<'_> {
     pub(crate) fn claim(&self, body: &mut Value, child: &Key, origin: Origin) {
         let annotations = map_at(body, &["metadata", "annotations"]);
         // A body built from a copy of some child must not carry that child's marks.
-        for mark in [format::ORIGIN, format::REWRITES, format::TOOK_OVER] {
+        for mark in [format::ORIGIN, format::PRIMARY, format::REWRITES, format::TOOK_OVER] {
             annotations.remove(mark);
         }
         crate::workflow::mark_child(annotations);
@@ -50,13 +50,15 @@ impl Owner<'_> {
                 None => references.push(ours),
             }
             map_at(body, &["metadata"]).insert("ownerReferences".into(), references.into());
+        } else {
+            annotations.insert(format::PRIMARY.into(), self.object.key.as_str().into());
         }
     }
 
     /// What `object` is to this primary. Being ours takes both the primary's UID and the controller's name, but each
     /// is on the object twice, so that no single edit can disown it.
     pub(crate) fn standing(&self, object: &Object) -> Standing {
-        let (uid, reached) = (&*self.object.uid, self.reaches(&object.key));
+        let uid = &*self.object.uid;
         let applied = || object.is_applied_by(&format::child_manager(self.controller));
         match (object.controlled_by.as_deref(), object.claim.as_deref()) {
             (Some(owner), _) if owner != uid => Standing::Taken,
@@ -64,27 +66,27 @@ impl Owner<'_> {
             (Some(_), Some(_)) => Standing::Taken,
             (Some(_), None) if applied() => Standing::Ours,
             (None, Some(claim)) if *claim.controller == *self.controller && *claim.owner == *uid => {
-                if reached {
-                    Standing::Stripped
-                } else {
-                    Standing::Ours
-                }
+                if claim.tethered && !self.reaches(&object.key) { Standing::Ours } else { Standing::Stripped }
             }
-            // Such a child has no reference to lose, so its claim is all that says another primary has it.
-            (None, Some(_)) if !reached => Standing::Taken,
-            // A replace has wiped every mark. What is older than the primary was made for an earlier one.
-            (None, None) if applied() && object.metadata().created >= self.object.metadata().created => {
-                Standing::Stripped
-            }
+            (None, Some(claim)) if claim.tethered => Standing::Taken,
+            (None, None) if applied() && self.could_have_made(object) => Standing::Stripped,
             _ => Standing::Stranger,
         }
+    }
+
+    /// For an object whose marks a replace may have wiped. One that is older than the primary was made for an earlier
+    /// one, and one with the claim of another object is a copy.
+    fn could_have_made(&self, object: &Object) -> bool {
+        let metadata = object.metadata();
+        metadata.created >= self.object.metadata().created && !metadata.annotations.contains_key(format::CLAIM)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Standing {
     Ours,
-    /// Ours, but without its owner reference. That is drift, unless the primary is being deleted and has orphaned it.
+    /// Ours, but without its owner reference or the annotation that stands in for one. That is drift, unless the
+    /// primary is being deleted and has orphaned it.
     Stripped,
     /// Nobody's, and so open to adoption.
     Stranger,
@@ -103,7 +105,7 @@ mod tests {
         let created = |year: u32| format!("{year}-01-01T00:00:00Z");
         let primary = json!({"name": "primary", "namespace": "home", "uid": "me", "creationTimestamp": created(2020)});
         let entry = json!({"manager": "trimtab/pages", "operation": "Apply", "fieldsV1": {}});
-        let child = json!({
+        let mut child = json!({
             "name": "child",
             "namespace": namespace,
             "creationTimestamp": applied_in.map(created),
@@ -111,6 +113,9 @@ mod tests {
             "annotations": claim.map_or(json!({}), |claim| json!({format::CLAIM: format!("{claim}:{namespace}/child")})),
             "managedFields": applied_in.map(|_| [entry]),
         });
+        if namespace == "away" {
+            child["annotations"][format::PRIMARY] = "home/primary".into();
+        }
         let [primary, child] = [primary, child].map(|metadata| Object::from_value(&json!({ "metadata": metadata })));
         Owner { controller: "pages", kind: &Kind::of::<ConfigMap>(), object: &primary, same_cluster: true }
             .standing(&child)

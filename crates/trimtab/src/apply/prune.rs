@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use serde_json::json;
+
 use super::Standing;
 use crate::{
     Cleanup, Result,
@@ -11,8 +13,8 @@ use crate::{
     format,
     interest::{Depth, Lens, SetLens},
     kind::Address,
-    object::{Key, Object, Origin},
-    pass::{Pass, Write},
+    object::{Object, Origin},
+    pass::{Pass, Verb, Write},
 };
 
 impl Pass {
@@ -47,12 +49,11 @@ impl Pass {
         for declared in self.kinds() {
             for (key, child) in self.children(declared) {
                 let address = Address { kind: declared.id, key };
-                let origin = child.claim.as_ref().map(|claim| claim.origin);
-                let wanted = origin == Some(Origin::Create) || self.is_kept_at_any_version(declared, &address.key);
+                let wanted = child.origin() == Some(Origin::Create) || self.is_kept(&address, |_| true);
                 if wanted || child.is_deleting() || self.standing(&address, &child) == Standing::Taken {
                     continue;
                 }
-                if (declared.kind.can_hold_data() || origin == Some(Origin::Once)) && !declared.prunes_data {
+                if child.can_hold_data(&declared.kind) && !declared.prunes_data {
                     spared.push(format!("{} {}", declared.kind, address.key));
                 } else {
                     self.delete_child(&address).await?;
@@ -60,12 +61,6 @@ impl Pass {
             }
         }
         Ok(spared)
-    }
-
-    /// A controller that moves to a new API version may declare the old one too, where the same objects show.
-    fn is_kept_at_any_version(&self, declared: &Declared, key: &Key) -> bool {
-        let mut versions = self.kinds().into_iter().filter(|other| other.kind.shares_storage_with(&declared.kind));
-        versions.any(|version| self.is_kept(&Address { kind: version.id, key: key.clone() }))
     }
 
     /// Deletes the child at `address`, and follows it until it has gone. Anything else there is left alone.
@@ -96,16 +91,24 @@ impl Pass {
         for _ in self.attempts() {
             let current = self.shared.stored(address).await?;
             let Some(child) = current.as_ref().filter(|child| !child.is_deleting()) else { return Ok(current) };
-            match self.standing(address, child) {
-                Standing::Ours if !deleting || !self.is_orphaned(address).await? => {}
-                Standing::Stripped if !deleting => self.confirm_primary().await?,
+            let write = match self.standing(address, child) {
+                Standing::Ours if !deleting || !self.is_orphaned(address).await? => Write::delete(),
+                Standing::Ours if self.must_release(address) => {
+                    Write::new(Verb::Merge, json!({"metadata": {"annotations": {format::PRIMARY: null}}}))
+                }
+                Standing::Stripped if !deleting => self.confirm_primary().await.map(|()| Write::delete())?,
                 _ => return Ok(current),
-            }
-            if let Some(written) = self.send(address, Some(child), Write::delete()).await? {
+            };
+            if let Some(written) = self.send(address, Some(child), write).await? {
                 return Ok(written.remains());
             }
         }
         Err(self.contended(address))
+    }
+
+    /// Whether it falls to us to open an orphan to adoption. A retired kind comes with no right to patch.
+    fn must_release(&self, orphan: &Address) -> bool {
+        !self.reaches(orphan) && self.kinds().iter().any(|declared| declared.id == orphan.kind && !declared.retired)
     }
 
     /// Whether the deleted primary is to leave `child` behind. The `orphan` finalizer says so only until the garbage

@@ -24,13 +24,26 @@ use crate::{
 };
 
 impl Pass {
+    /// How `live` is not as asked, or nothing if an apply is known to leave it so.
+    pub(super) async fn unexplained_differences(&self, child: &Child<'_>, live: &Object) -> Result<Vec<Difference>> {
+        let mut differences = self.differences(child, live);
+        if self.are_known_rewrites(child, live, &differences).await? {
+            return Ok(Vec::new());
+        }
+        if differences.iter().any(Difference::is_filled) {
+            let digest = fields::digest(&differences);
+            self.drop_filled_by_others(&child.address, &mut differences).await;
+            if self.are_known_rewrites(child, live, &differences).await? {
+                // So that the other managers' fields are not fetched on every pass.
+                self.with_memo(&child.address, |memo| memo.rewrites = Some(digest));
+                return Ok(Vec::new());
+            }
+        }
+        Ok(differences)
+    }
+
     /// Whether `differences` are just what the server is known to make of this desired object.
-    pub(super) async fn are_known_rewrites(
-        &self,
-        child: &Child<'_>,
-        live: &Object,
-        differences: &[Difference],
-    ) -> Result<bool> {
+    async fn are_known_rewrites(&self, child: &Child<'_>, live: &Object, differences: &[Difference]) -> Result<bool> {
         if differences.is_empty() {
             return Ok(true);
         }
@@ -57,8 +70,8 @@ impl Pass {
         may_annotate: bool,
     ) -> Result<bool> {
         self.with_memo(&child.address, |memo| memo.rewrites = None);
-        let rewrites = self.differences(child, stored);
-        if self.are_known_rewrites(child, stored, &rewrites).await? {
+        let rewrites = self.unexplained_differences(child, stored).await?;
+        if rewrites.is_empty() {
             return Ok(true);
         }
         let digest = fields::digest(&rewrites);

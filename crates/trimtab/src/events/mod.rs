@@ -10,7 +10,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use http::Method;
 use k8s_openapi::{api::core::v1, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -99,7 +98,7 @@ impl Pass {
             "reportingComponent": self.plan.name,
         });
         let target = Request::get(&Kind::of::<v1::Event>(), &key).param("fieldManager", format::OWN_MANAGER);
-        target.sending(Method::PATCH, "application/apply-patch+yaml", body.to_string()).within(PATIENCE)
+        target.applying(&body).within(PATIENCE)
     }
 }
 

@@ -2,19 +2,21 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use parking_lot::Mutex;
 use serde_json::json;
 
+use super::Identity;
 use crate::{
     Error, Result, format,
     object::Object,
     pass::{Pass, Verb, Write},
 };
 
-/// By kind and name, when a create last began: in milliseconds since 1970, or 0 if that does not matter.
+/// By kind and name, the latest time at which a create began: in milliseconds since 1970, or 0 if that does not matter.
 type Entries = BTreeMap<String, BTreeMap<String, u64>>;
 
 /// One pass's copy of the record.
@@ -24,6 +26,16 @@ pub(crate) struct Ledger {
     book: Mutex<Option<Book>>,
     /// How many edits have been stored. Whoever holds the lock stores the edits of all who wait for it.
     stored: tokio::sync::Mutex<u64>,
+    /// By token.
+    turns: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>>,
+}
+
+impl Ledger {
+    /// Waits until no other call of this pass is dealing with the resource. Two could each find none, and make one.
+    pub(super) async fn turn_at(&self, identity: &Identity) -> tokio::sync::OwnedMutexGuard<()> {
+        let turn = self.turns.lock().entry(identity.token().into()).or_default().clone();
+        turn.lock_owned().await
+    }
 }
 
 #[derive(Default)]
@@ -68,9 +80,9 @@ impl Book {
         (!left.is_zero()).then_some(left)
     }
 
-    /// Notes a resource that may come to exist, and since when a create of it may be under way.
-    pub(super) fn intend(&mut self, kind: &str, name: &str, since: Option<SystemTime>) {
-        self.set(kind, name, since.map_or(0, millis));
+    /// Notes a resource that may come to exist, and by when a create of it will have begun.
+    pub(super) fn intend(&mut self, kind: &str, name: &str, by: Option<SystemTime>) {
+        self.set(kind, name, by.map_or(0, millis));
     }
 
     pub(super) fn forget(&mut self, kind: &str, name: &str) {

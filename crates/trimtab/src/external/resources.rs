@@ -8,7 +8,7 @@ use std::{
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 
-use super::{External, Identity, ledger::Book};
+use super::{External, Identity};
 use crate::{Cleanup, Error, Meaning, Result, explain::Deed, format, pass::Pass, preview::Action};
 
 /// How many resources are dealt with at once. Their intents share a write.
@@ -16,6 +16,9 @@ const AT_ONCE: usize = 16;
 
 /// How soon to look again at a deletion that is pending and does not say for how long.
 const PENDING_DELETION: Duration = Duration::from_secs(5);
+
+/// How long an intent may take to store before it is stored again with a later time.
+const TIME_TO_STORE: Duration = Duration::from_secs(10);
 
 /// The reason of the wait that stands in, in a plan, for a resource that would be created.
 const PLANNED: &str = "Planned";
@@ -91,6 +94,7 @@ impl<'a, E: External> Resources<'a, E> {
         pass.with_book(|book| book.keep(kind, name))?;
         pass.run_again_within(self.service.poll_interval());
 
+        let _turn = pass.ledger.turn_at(&identity).await;
         let looked = SystemTime::now();
         let state = match self.observe(&identity).await? {
             Some(state) => {
@@ -115,25 +119,35 @@ impl<'a, E: External> Resources<'a, E> {
     async fn create(&self, identity: &Identity, spec: &E::Spec, looked: SystemTime) -> Result<E::State> {
         let (pass, kind, name) = (self.pass, self.service.kind(), identity.name());
         let settle = self.service.settle_time();
-        let intend = |book: &mut Book| {
-            let unsettled = book.unsettled(kind, name, settle, looked);
-            if unsettled.is_none() {
-                book.intend(kind, name, (!settle.is_zero()).then(SystemTime::now));
-            }
-            unsettled
-        };
-        if let Some(left) = pass.with_book(intend)? {
+        if let Some(left) = pass.with_book(|book| book.unsettled(kind, name, settle, looked))? {
             let message =
                 format!("{} is not there, but an earlier attempt to create it may yet show", self.label(name));
             return Err(Error::wait(message).reason("Creating").after(left));
         }
-        pass.store_book().await?;
+        self.store_intent(name, settle).await?;
         let created = self.change("create", name, || self.service.create(identity, spec)).await;
         if created.as_ref().is_err_and(|error| error.meaning != Meaning::Retry) {
             pass.with_book(|book| book.intend(kind, name, None))?;
             pass.store_book().await?;
         }
         created
+    }
+
+    /// The settle time counts from the stored time, which must therefore not have passed when the create begins.
+    async fn store_intent(&self, name: &str, settle: Duration) -> Result<()> {
+        let (pass, mut allowance) = (self.pass, settle.min(TIME_TO_STORE));
+        for _ in pass.attempts() {
+            let began = SystemTime::now();
+            let by = (!settle.is_zero()).then(|| began + allowance);
+            pass.with_book(|book| book.intend(self.service.kind(), name, by))?;
+            pass.store_book().await?;
+            let took = began.elapsed().unwrap_or_default();
+            if by.is_none() || took <= allowance {
+                return Ok(());
+            }
+            allowance = took * 2;
+        }
+        Err(pass.contended(&pass.address))
     }
 
     async fn remove_each(&self, names: &[String]) -> Result<Cleanup> {
@@ -151,9 +165,11 @@ impl<'a, E: External> Resources<'a, E> {
     /// Returns when to look again, unless the resource has gone. Only then is it forgotten.
     async fn delete(&self, name: &str) -> Result<Option<Duration>> {
         let (pass, kind, settle) = (self.pass, self.service.kind(), self.service.settle_time());
+        let identity = self.identity(name);
+        let _turn = pass.ledger.turn_at(&identity).await;
         // Asked first: what settles during a slow look-up may not be in its answer.
         let unsettled = pass.with_book(|book| book.unsettled(kind, name, settle, SystemTime::now()))?;
-        let pending = match self.observe(&self.identity(name)).await? {
+        let pending = match self.observe(&identity).await? {
             None => unsettled,
             Some(_) if self.only_plans(Action::Delete, name) => None,
             Some(state) => match self.change("delete", name, || self.service.delete(state)).await? {

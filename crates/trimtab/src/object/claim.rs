@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{Key, Object};
+use crate::kind::Kind;
 
 /// Which controller made an object, and for which primary.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,6 +13,8 @@ pub(crate) struct Claim {
     pub(crate) controller: Box<str>,
     pub(crate) owner: Arc<str>,
     pub(crate) origin: Origin,
+    /// Whether the child has the annotation that stands in for an owner reference.
+    pub(crate) tethered: bool,
 }
 
 /// The call that made a child, which decides whether it may be pruned.
@@ -28,7 +31,7 @@ impl Claim {
         format!("{controller}:{owner}:{child}")
     }
 
-    pub(super) fn parse(claim: &str, origin: Option<&str>, child: &Key) -> Option<Self> {
+    pub(super) fn parse(claim: &str, origin: Option<&str>, tethered: bool, child: &Key) -> Option<Self> {
         let (controller, rest) = claim.split_once(':')?;
         let (owner, named) = rest.split_once(':')?;
         let origin = match origin {
@@ -37,7 +40,7 @@ impl Claim {
             // An origin from a later release gets the safest reading.
             Some(_) => Origin::Create,
         };
-        (named == child.as_str()).then(|| Self { controller: controller.into(), owner: owner.into(), origin })
+        (named == child.as_str()).then(|| Self { controller: controller.into(), owner: owner.into(), origin, tethered })
     }
 }
 
@@ -54,6 +57,15 @@ struct OwnerReference {
 }
 
 impl Object {
+    pub(crate) fn origin(&self) -> Option<Origin> {
+        self.claim.as_ref().map(|claim| claim.origin)
+    }
+
+    /// Whether deleting this child could destroy something that asking for it again would not bring back.
+    pub(crate) fn can_hold_data(&self, kind: &Kind) -> bool {
+        kind.can_hold_data() || self.origin() == Some(Origin::Once)
+    }
+
     /// The name of the primary in its claim, if an owner reference gives it.
     pub(crate) fn claimant_name(&self) -> Option<String> {
         let uid = &*self.claim.as_ref()?.owner;
@@ -81,8 +93,8 @@ mod tests {
         let child = Key::new(Some("shop"), "system:web");
         let text = Claim::annotation("pages", "1234", &child);
         assert_eq!(text, "pages:1234:shop/system:web");
-        let claim = Claim { controller: "pages".into(), owner: "1234".into(), origin: Origin::Once };
-        assert_eq!(Claim::parse(&text, Origin::Once.annotation(), &child), Some(claim));
-        assert_eq!(Claim::parse(&text, None, &Key::new(Some("copy"), "system:web")), None);
+        let claim = Claim { controller: "pages".into(), owner: "1234".into(), origin: Origin::Once, tethered: false };
+        assert_eq!(Claim::parse(&text, Origin::Once.annotation(), false, &child), Some(claim));
+        assert_eq!(Claim::parse(&text, None, false, &Key::new(Some("copy"), "system:web")), None);
     }
 }

@@ -103,8 +103,8 @@ impl<'a> Parts<'a> {
             }
             Some(())
         })?;
-        let marks = [r#""trimtab.rs/owner""#, r#""trimtab.rs/origin""#];
-        let [claim, origin] = Reader(self.meta(r#""annotations""#).0).pick(marks)?.map(Raw::as_str);
+        let marks = [r#""trimtab.rs/owner""#, r#""trimtab.rs/origin""#, r#""trimtab.rs/primary""#];
+        let [claim, origin, primary] = Reader(self.meta(r#""annotations""#).0).pick(marks)?.map(Raw::as_str);
         let (laid_out, layout) = lay_out([&self.metadata, &self.content, self.status.as_slice()], &self.applies);
 
         Some(Object {
@@ -114,7 +114,9 @@ impl<'a> Parts<'a> {
             life: self.life()?,
             form: Form::Whole,
             controlled_by,
-            claim: claim.and_then(|claim| Claim::parse(&claim, origin.as_deref(), &key)).map(Box::new),
+            claim: claim
+                .and_then(|claim| Claim::parse(&claim, origin.as_deref(), primary.is_some(), &key))
+                .map(Box::new),
             key,
             text: laid_out,
             layout,

@@ -3,6 +3,7 @@
 mod deadline;
 mod farewell;
 mod finalizer;
+mod kept;
 mod kinds;
 mod lifecycle;
 mod outcome;
@@ -14,7 +15,6 @@ mod status;
 mod write;
 
 use std::{
-    collections::BTreeSet,
     ops::Range,
     sync::Arc,
     time::{Duration, Instant},
@@ -30,7 +30,7 @@ pub(crate) use self::{
     status::StatusShape,
     write::{Verb, Write},
 };
-use self::{deadline::Waiting, kinds::Held, status::Draft};
+use self::{deadline::Waiting, kept::Kept, kinds::Held, status::Draft};
 pub use self::{
     outcome::{Cleanup, Done},
     retry::Retry,
@@ -96,7 +96,7 @@ struct State {
     primary: Arc<Object>,
     memory: Memory,
     status: Draft,
-    kept: BTreeSet<Address>,
+    kept: Kept,
     /// When to look again at what cannot be watched.
     due: Option<Duration>,
     /// The gravest error that the reconciler was handed and that makes a pass incomplete, whatever it did with it.
@@ -122,7 +122,7 @@ impl Pass {
             status: Draft::new(object.clone()),
             primary: object,
             memory,
-            kept: BTreeSet::new(),
+            kept: Kept::default(),
             due: None,
             hindrance: None,
             open_applies: 0,
@@ -178,19 +178,11 @@ impl Pass {
 
     /// Reads one object by name, which also spares it from pruning.
     pub(crate) async fn read(&self, address: &Address, lens: Lens) -> Result<Option<Arc<Object>>> {
-        self.keep(address);
+        self.keep_as_read(address);
         let object = self.shared.current(address).await?;
         self.look(address, lens, object.as_ref());
         self.note(Deed::Read { address: address.clone(), found: object.is_some() });
         Ok(object)
-    }
-
-    pub(crate) fn keep(&self, address: &Address) {
-        self.state.lock().kept.insert(address.clone());
-    }
-
-    pub(crate) fn is_kept(&self, address: &Address) -> bool {
-        self.state.lock().kept.contains(address)
     }
 
     /// Passes `result` on, and makes the pass incomplete if it is an error.
@@ -271,7 +263,9 @@ impl Pass {
 impl Drop for Pass {
     fn drop(&mut self) {
         let (State { memory, ending, kept, looked_outside, .. }, now) = (self.state.get_mut(), Instant::now());
-        memory.children.retain(|child, memo| memo.end_pass(now) && (!ending.complete || kept.contains(child)));
+        memory
+            .children
+            .retain(|child, memo| memo.end_pass(now) && (!ending.complete || kept.contains(child, |_| true)));
         memory.children.shrink_to_fit();
         memory.kinds.retain_mut(|held| std::mem::take(&mut held.declared) || !ending.complete);
         if *looked_outside {

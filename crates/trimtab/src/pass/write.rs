@@ -90,7 +90,7 @@ impl Write {
         };
         let (method, content_type) = match self.verb {
             Verb::Create => (Method::POST, "application/json"),
-            Verb::Apply(_) => (Method::PATCH, "application/apply-patch+yaml"),
+            Verb::Apply(_) => return request.applying(&self.body),
             Verb::Merge | Verb::Annotate => (Method::PATCH, "application/merge-patch+json"),
             Verb::Json => (Method::PATCH, "application/json-patch+json"),
             Verb::Replace => (Method::PUT, "application/json"),

@@ -138,7 +138,7 @@ fn essence(mut object: Value, action: Action) -> Value {
         ["name", "namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"];
     let is_new = action == Action::Create;
     map_at(&mut object, &["metadata", "annotations"])
-        .retain(|key, _| key != format::REWRITES && !(is_new && key == format::CLAIM));
+        .retain(|key, _| key != format::REWRITES && !(is_new && (key == format::CLAIM || key == format::PRIMARY)));
     if is_new && items(&object["metadata"]["ownerReferences"]).iter().all(|owner| owner["controller"] == true) {
         map_at(&mut object, &["metadata"]).remove("ownerReferences");
     }

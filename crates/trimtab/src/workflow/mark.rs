@@ -32,11 +32,16 @@ pub(super) fn within<F: Future>(name: &str, work: F) -> impl Future<Output = F::
     RUNNING.scope(of(name), work)
 }
 
+/// The mark of the step whose code is running.
+pub(crate) fn running_step() -> Option<String> {
+    RUNNING.try_with(String::clone).ok()
+}
+
 /// Gives a child's annotations the mark of the running step, or none outside of a step.
 pub(crate) fn mark_child(annotations: &mut Map<String, Value>) {
-    match RUNNING.try_with(String::clone) {
-        Ok(mark) => annotations.insert(format::STEP.into(), mark.into()),
-        Err(_) => annotations.remove(format::STEP),
+    match running_step() {
+        Some(mark) => annotations.insert(format::STEP.into(), mark.into()),
+        None => annotations.remove(format::STEP),
     };
 }
 

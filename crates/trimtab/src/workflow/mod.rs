@@ -28,7 +28,7 @@ use foldhash::HashSet;
 use futures::{FutureExt, future::BoxFuture};
 use tracing::Instrument;
 
-pub(crate) use self::mark::mark_child;
+pub(crate) use self::mark::{mark_child, running_step};
 use self::{graph::Graph, removal::Removal};
 pub use self::{
     report::{Outcome, Report},

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use futures::future::join_all;
 
 use super::{Outcome, Workflow, attempt, mark, nothing};
@@ -16,6 +16,11 @@ pub(super) enum Removal {
     Everything,
 }
 
+struct Child {
+    address: Address,
+    can_hold_data: bool,
+}
+
 impl Workflow<'_> {
     /// `doomed` must hold all that follow its members.
     pub(super) async fn remove(&mut self, doomed: &[bool], removal: Removal, outcomes: &mut [Outcome]) {
@@ -24,12 +29,14 @@ impl Workflow<'_> {
         }
         let pass = self.pass;
         let mut children = children_by_step(pass).await;
+        let marks = self.nodes.iter().zip(doomed).filter(|(_, doomed)| **doomed).map(|(node, _)| mark::of(&node.name));
+        let going: HashSet<_> = marks.collect();
         let remove = |index: usize| {
             let node = &mut self.nodes[index];
             let undo = mem::replace(&mut node.undo, nothing(Cleanup::Done));
             let undo = attempt(pass, &node.name, if node.active { undo } else { nothing(Cleanup::Done) });
             let own = children.as_mut().map(|all| all.remove(&mark::of(&node.name))).map_err(|error| error.clone());
-            remove_step(pass, undo, own.map(Option::unwrap_or_default), removal)
+            remove_step(pass, undo, own.map(Option::unwrap_or_default), removal, &going)
         };
         let results = self.graph.backwards(doomed).walk(remove, |result| matches!(result, Ok(None))).await;
         for (index, result) in results {
@@ -47,8 +54,9 @@ impl Workflow<'_> {
 async fn remove_step(
     pass: &Pass,
     undo: impl Future<Output = Result<Cleanup>>,
-    children: Result<Vec<Address>>,
+    children: Result<Vec<Child>>,
     removal: Removal,
+    going: &HashSet<String>,
 ) -> Result<Option<Error>> {
     let children = children?;
     let pending = Error::wait("is still being undone").reason("Removing");
@@ -57,17 +65,20 @@ async fn remove_step(
         Cleanup::Pending => return Ok(Some(pending)),
         Cleanup::PendingFor(delay) => return Ok(Some(pending.after(delay))),
     }
-    let left = join_all(children.iter().map(|child| remove_child(pass, child, removal))).await;
+    let left = join_all(children.iter().map(|child| remove_child(pass, child, removal, going))).await;
     Ok(left.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().next())
 }
 
-async fn remove_child(pass: &Pass, child: &Address, removal: Removal) -> Result<Option<Error>> {
+/// `going` holds the marks of the steps that are being removed.
+async fn remove_child(pass: &Pass, child: &Child, removal: Removal, going: &HashSet<String>) -> Result<Option<Error>> {
+    let Child { address: child, can_hold_data } = child;
+    let stays = |reader: &str| mark::owner(reader).is_none_or(|step| !going.contains(step));
     let kind = pass.shared.kind(child.kind);
     let pending = |why| Some(Error::wait(format_args!("{kind} {} {why}", child.key)).reason("Removing"));
     Ok(match removal {
-        Removal::Unwanted { .. } if pass.is_kept(child) => None,
+        Removal::Unwanted { .. } if pass.is_kept(child, stays) => None,
         // The child may have moved to a step that has not got as far as applying it.
-        Removal::Unwanted { all_ran: false } if kind.can_hold_data() => {
+        Removal::Unwanted { all_ran: false } if *can_hold_data => {
             pending("can hold data, and stays until every wanted step is done")
         }
         _ if pass.remove(child).await? == Cleanup::Done => None,
@@ -75,13 +86,15 @@ async fn remove_child(pass: &Pass, child: &Address, removal: Removal) -> Result<
     })
 }
 
-async fn children_by_step(pass: &Pass) -> Result<HashMap<String, Vec<Address>>> {
+async fn children_by_step(pass: &Pass) -> Result<HashMap<String, Vec<Child>>> {
     let mut by_step = HashMap::<_, Vec<_>>::default();
     for declared in pass.kinds().into_iter().filter(|declared| declared.children.is_some()) {
         pass.trust_children(declared).await?;
         for (key, child) in pass.children(declared) {
             if let Some(step) = child.metadata().annotations.get(format::STEP).and_then(|mark| mark::owner(mark)) {
-                by_step.entry(step.to_owned()).or_default().push(Address { kind: declared.id, key });
+                let (address, can_hold_data) =
+                    (Address { kind: declared.id, key }, child.can_hold_data(&declared.kind));
+                by_step.entry(step.to_owned()).or_default().push(Child { address, can_hold_data });
             }
         }
     }

@@ -6,7 +6,7 @@ use trimtab::Controller;
 use trimtab_cluster::{Match, Verb};
 
 use super::{
-    kit::{Home, NONE, Place, make_items, owned},
+    kit::{Home, NONE, Place, make_items, maker, owned},
     objects::*,
 };
 use crate::support::{Rig, Widget, in_time};
@@ -52,7 +52,9 @@ async fn distant_children_are_made_after_the_finalizer_repaired_pruned_and_waite
     let applies = [format!("Apply configmaps/{away}"), format!("Apply clusterroles/{away}")];
     assert_eq!(home.take_writes(), ["Patch widgets/a", &applies[0], &applies[1], "Patch widgets/a/status"]);
     assert_eq!(home.get::<Widget>("a").await.unwrap().finalizers(), ["trimtab.rs/maker"]);
-    assert_eq!(map.get().await["metadata"]["ownerReferences"], Value::Null);
+    let metadata = map.get().await["metadata"].take();
+    assert_eq!(metadata["ownerReferences"], Value::Null);
+    assert_eq!(metadata["annotations"]["trimtab.rs/primary"], format!("{}/a", home.namespace));
     let operator = home.assert_quiet(operator, spread.controller()).await;
 
     map.merge(json!({"data": {"a": "theirs"}, "metadata": {"annotations": null}})).await;
@@ -147,4 +149,39 @@ async fn orphaning_that_is_over_before_the_cleanup_starts_spares_children_that_a
     held.release();
     home.until_gone::<Widget>("a").await;
     assert_eq!(spread.existing().await, [true, true]);
+}
+
+#[tokio::test]
+async fn a_primary_in_the_namespace_of_a_distant_child_cannot_adopt_it() {
+    let (spread, neighbour) = (Spread::new().await, Home::new().await);
+    let child = with(spread.map.clone(), json!({"metadata": {"namespace": neighbour.namespace}}));
+    let far = Controller::new("maker", make_items).watch(owned(&child).namespace(&neighbour.namespace));
+    spread.home.ask("a", "", &[&child]).await;
+    spread.home.run(far).await.stop().await;
+
+    neighbour.ask("b", "adopt", &[&child]).await;
+    let operator = neighbour.run(maker([&child])).await;
+    assert_eq!(neighbour.writes(&operator).await, NONE);
+    assert!(neighbour.until_reason("b", "NotOwned").await.ends_with("belongs to another owner"));
+}
+
+#[tokio::test]
+async fn distant_orphans_are_strangers_that_a_successor_can_adopt() {
+    let spread = Spread::new().await;
+    let (home, [far, _]) = (&spread.home, spread.places());
+    home.ask("a", "", &[&spread.map, &spread.role]).await;
+    let _operator = home.run(spread.controller()).await;
+    let uid = far.uid().await;
+    home.api::<Widget>().delete("a", &DeleteParams::orphan()).await.unwrap();
+    home.until_gone::<Widget>("a").await;
+
+    home.ask("a", "", &[&spread.map, &spread.role]).await;
+    assert!(home.until_reason("a", "NotOwned").await.ends_with("was not made for this object"));
+    home.ask("a", "adopt", &[&spread.map, &spread.role]).await;
+    home.until_reason("a", "Reconciled").await;
+    assert_eq!(far.uid().await, uid);
+
+    home.delete::<Widget>("a").await;
+    home.until_gone::<Widget>("a").await;
+    assert_eq!(spread.existing().await, [false, false]);
 }

@@ -163,6 +163,37 @@ async fn the_fields_of_others_cost_no_write_and_outlive_ours() {
 }
 
 #[tokio::test]
+async fn what_others_put_in_a_field_that_was_applied_empty_costs_no_write_unless_it_is_atomic() {
+    let selecting = |selector: Value, cpu: &str| {
+        let pod = json!({"nodeSelector": selector, "securityContext": {}});
+        let child = deployment(json!({"resources": {"limits": {"cpu": cpu}}}));
+        with(child, json!({"spec": {"template": {"spec": pod}}}))
+    };
+    // With and without a rewrite beside it.
+    for cpu in ["1", "0.5"] {
+        let (home, child) = (Home::new().await, selecting(json!({"a": "b"}), cpu));
+        home.ask("a", "", &[&child]).await;
+        let (operator, place) = (home.run(maker([&child])).await, home.at(&child, "a"));
+        home.writes(&operator).await;
+
+        for user in [1, 2] {
+            place.merge(json!({"spec": {"template": {"spec": {"securityContext": {"runAsUser": user}}}}})).await;
+            assert_eq!(home.writes(&operator).await, NONE);
+        }
+        let operator = home.assert_quiet(operator, maker([&child])).await;
+
+        home.ask("a", "", &[&selecting(json!({}), cpu)]).await;
+        operator.settled().await;
+        let pod = place.get().await["spec"]["template"]["spec"].take();
+        assert_eq!((&pod["nodeSelector"], &pod["securityContext"]), (&Value::Null, &json!({"runAsUser": 2})));
+
+        home.writes(&operator).await;
+        place.merge(json!({"spec": {"template": {"spec": {"securityContext": {"runAsUser": 3}}}}})).await;
+        assert_eq!(home.writes(&operator).await, NONE);
+    }
+}
+
+#[tokio::test]
 async fn string_data_and_top_level_fields_are_repaired_changed_and_dropped_like_any_others() {
     let account = |members| object("v1", "ServiceAccount", members);
     let first =

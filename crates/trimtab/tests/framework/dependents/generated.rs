@@ -13,7 +13,7 @@ use trimtab::{Context, Controller, Done, Error, Filter, Result};
 use trimtab_cluster::Match;
 
 use super::{
-    kit::{Home, NONE, maker},
+    kit::{Home, NONE, make_items, maker, owned},
     objects::*,
 };
 use crate::support::{Widget, config_map, eventually, in_time, value_of};
@@ -76,6 +76,24 @@ async fn a_generated_value_can_be_adopted_and_is_otherwise_a_stranger() {
     assert_eq!(home.writes(&operator).await, ["Patch secrets/a"]);
     assert_eq!(place.get().await["data"], before["data"]);
     home.assert_quiet(operator, maker([&child])).await;
+}
+
+#[tokio::test]
+async fn a_generated_value_gets_back_the_label_of_its_watch() {
+    let child = secret(json!({"metadata": {"labels": {"app": "maker"}}, "stringData": {"a": "first"}}));
+    let controller = || Controller::new("maker", make_items).watch(owned(&child).labels("app=maker"));
+    let home = Home::new().await;
+    home.ask("a", "once", &[&child]).await;
+    home.run(controller()).await.stop().await;
+    home.take_writes();
+
+    let place = home.at(&child, "a");
+    place.merge(json!({"metadata": {"labels": null}, "data": {"a": "eA=="}})).await;
+    let operator = home.run(controller()).await;
+    assert_eq!(home.writes(&operator).await, ["Patch secrets/a"]);
+    let stored = place.get().await;
+    assert_eq!((&stored["metadata"]["labels"], &stored["data"]), (&child["metadata"]["labels"], &json!({"a": "eA=="})));
+    home.until_reason("a", "Reconciled").await;
 }
 
 #[tokio::test]

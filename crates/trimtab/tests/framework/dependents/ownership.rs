@@ -47,6 +47,20 @@ async fn a_stranger_that_the_cache_has_not_seen_yet_is_left_untouched() {
 }
 
 #[tokio::test]
+async fn a_copy_of_a_child_is_a_stranger_though_it_has_our_managed_fields() {
+    let (home, child) = (Home::new().await, ours());
+    home.ask("a", "", &[&child]).await;
+    let operator = home.run(maker([&child])).await;
+    let unbound = json!({"metadata": {"resourceVersion": null, "ownerReferences": null}});
+    home.at(&child, "backup").create(&with(home.at(&child, "a").get().await, unbound)).await;
+    home.writes(&operator).await;
+
+    home.ask("a", "", &[&child, &named("backup", map(json!({"a": "new"})))]).await;
+    assert_eq!(home.writes(&operator).await, NONE);
+    home.until_reason("a", "NotOwned").await;
+}
+
+#[tokio::test]
 async fn adoption_is_explicit_keeps_the_object_and_never_takes_from_another_owner() {
     let (home, child) = (Home::new().await, named("a", ours()));
     let place = home.at(&child, "a");

@@ -1,11 +1,12 @@
 //! Objects that the server does not store quite as they are sent, and others that look as if it might not.
 
-use serde_json::{Value, json};
+use serde_json::{Value, from_value, json};
 
 use super::{
     kit::{Home, NONE, maker},
     objects::*,
 };
+use crate::support::Widget;
 
 fn limits(limits: Value) -> Value {
     json!({"resources": {"limits": limits}})
@@ -32,6 +33,9 @@ fn stored_as_sent() -> Vec<(&'static str, Value)> {
         ("bare", object("v1", "ConfigMap", json!({}))),
         ("empty-value", map(json!({"a": ""}))),
         ("odd-keys", map(json!({"a.b": "\"\n<é>", "f": "k:{}"}))),
+        ("escaped-item-key", deployment(json!({"env": [{"name": "<a&\"b\\>", "value": "\u{1}"}]}))),
+        ("crd-escapes", gizmo("v1", json!({"set": ["<é>", "\"\\"], "free": {"z<": 1, "é": {"&": 2}, "a\n": 3}}))),
+        ("crd-numbers", gizmo("v1", json!({"free": {"a": i64::MAX, "b": -1e-7, "c": 1e20, "d": [2.0, 0.25]}}))),
         ("binary", object("v1", "ConfigMap", json!({"binaryData": {"a": "AAE="}}))),
         ("empty-metadata", with_metadata(json!({"labels": {}, "finalizers": [], "creationTimestamp": null}))),
         ("copied-identity", with_metadata(json!({"uid": "1", "resourceVersion": "2", "generation": 3}))),
@@ -150,5 +154,17 @@ async fn a_change_beside_a_rewritten_field_takes_one_write_and_a_change_to_it_is
         home.ask("a", "", &[&child]).await;
         assert_eq!(home.writes(&operator).await.len(), writes, "{child}");
         assert_eq!(home.at(&child, "a").get().await["spec"]["atomic"], stored);
+    }
+}
+
+#[tokio::test]
+async fn text_that_yaml_would_refuse_or_fold_is_stored_as_it_is() {
+    let home = Home::new().await;
+    let operator = home.run(maker([&map(json!({}))])).await;
+    for odd in ['\u{85}', '\u{2028}', '\u{2029}', '\u{7f}', '\u{80}', '\u{9f}', '\u{feff}', '\u{ffff}', '\u{1f980}'] {
+        let (name, child) = (format!("u{:x}", u32::from(odd)), map(json!({"a": format!("a {odd} \\{odd}")})));
+        home.create(Widget::new(&name, from_value(json!({"items": [child.to_string()]})).unwrap())).await;
+        assert_eq!(home.writes(&operator).await, [format!("Apply configmaps/{name}")]);
+        assert_eq!(home.at(&child, &name).get().await["data"], child["data"]);
     }
 }

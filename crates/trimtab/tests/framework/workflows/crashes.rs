@@ -1,9 +1,10 @@
 //! External resources under crashes, lost answers and creates that land late.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use futures::future::join_all;
-use serde_json::json;
+use futures::future::{join_all, try_join};
+use kube::ResourceExt;
+use serde_json::{Value, json};
 use trimtab::{Cleanup, Context, Controller, Done, Election, Operator};
 use trimtab_cluster::{Fault, Match};
 
@@ -79,6 +80,36 @@ async fn nothing_is_created_until_the_intent_is_known_to_be_stored() {
 
     held.reset();
     rig.until("a", |widget: &Widget| widget.seen() == Some("[1]")).await;
+    assert_eq!(cloud.disks(), "x=one");
+}
+
+#[tokio::test]
+async fn the_settle_time_counts_from_the_create_however_long_its_intent_took_to_store() {
+    let (rig, cloud) = (Rig::new().await, Cloud::new(MOMENT, HOUR));
+    let held = rig.proxy.hold_response(Match::writes().body_contains("external.trimtab.rs"));
+    let _operator = start(&rig, &cloud);
+    rig.create(widget("one", &["x"])).await;
+    in_time(held.arrived()).await;
+    tokio::time::sleep(MOMENT).await;
+    let released = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis();
+    held.release();
+
+    let stored = rig.until("a", |widget: &Widget| widget.seen() == Some("[1]")).await;
+    let record: Value = serde_json::from_str(&stored.annotations()["external.trimtab.rs/disks"]).unwrap();
+    assert!(u128::from(record["disk"]["x"].as_u64().unwrap()) >= released, "{record} is before {released}");
+}
+
+#[tokio::test]
+async fn two_applies_of_one_resource_at_once_make_one() {
+    let (rig, cloud) = (Rig::new().await, Cloud::new(Duration::ZERO, HOUR));
+    let service = cloud.clone();
+    let reconcile = async move |widget: &Widget, cx: &Context<Widget>| {
+        let (disks, value) = (cx.external(&service), &widget.spec.value);
+        try_join(disks.apply("x", value), disks.apply("x", value)).await.map(|_| Done::new())
+    };
+    let cleanup = async |_: &Widget, _: &Context<Widget>| Ok(Cleanup::Done);
+    rig.create(widget("one", &[])).await;
+    let _operator = rig.run(Controller::new("disks", reconcile).finalizer("test.rs/disks", cleanup)).await;
     assert_eq!(cloud.disks(), "x=one");
 }
 

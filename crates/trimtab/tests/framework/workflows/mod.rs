@@ -3,6 +3,7 @@
 mod cloud;
 mod crashes;
 mod external;
+mod membership;
 mod optional;
 mod removal;
 mod running;
