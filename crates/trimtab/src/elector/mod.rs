@@ -117,6 +117,11 @@ impl Elector {
         self.holdings.as_ref().map(Holdings::count)
     }
 
+    /// If it is sharded, the replica that the Lease last named for the shard of `primary`, if it named any.
+    pub(crate) fn holder_of(&self, primary: &Key) -> Option<Option<String>> {
+        self.holdings.as_ref().map(|holdings| holdings.holder(primary.shard()))
+    }
+
     /// Sets the metrics that are measured on demand.
     pub(crate) fn sample(&self) {
         self.metrics.leading.set(self.is_leader().into());

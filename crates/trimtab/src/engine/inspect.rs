@@ -48,6 +48,17 @@ impl<M> Engine<M> {
     }
 
     /// Whether a primary of this name would fall to this replica, and not to another shard's.
+    /// The primaries of other shards that are `wanted`.
+    pub(crate) fn elsewhere(&self, wanted: impl Fn(&Key) -> bool) -> Vec<(ControllerId, Key)> {
+        let mut found = Vec::new();
+        for (id, controller) in self.controllers.iter().enumerate() {
+            let watches = self.cache.watches(controller.terms.kind, None);
+            let keys = watches.into_iter().flat_map(|watch| self.cache.store(watch).keys());
+            found.extend(keys.filter(|key| wanted(key) && !self.has_shard_of(key)).map(|key| (id, key.clone())));
+        }
+        found
+    }
+
     pub(crate) fn has_shard_of(&self, primary: &Key) -> bool {
         self.portion.includes(primary)
     }

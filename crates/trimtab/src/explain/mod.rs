@@ -18,13 +18,14 @@ pub(crate) use self::{
     history::{Deed, History, Journal, Outcome, Summary},
     primary::Finding,
 };
-use crate::{controller::Plan, engine::Engine, pass::Memory, shared::Shared};
+use crate::{controller::Plan, elector::Elector, engine::Engine, pass::Memory, shared::Shared};
 
 /// A running operator.
 pub(crate) struct Subject<'a> {
     pub(crate) name: &'a str,
     pub(crate) shared: &'a Shared,
     pub(crate) plans: &'a [Arc<Plan>],
+    pub(crate) elector: Option<&'a Elector>,
     pub(crate) may_write: bool,
     pub(crate) readiness: Result<(), String>,
 }

@@ -43,13 +43,16 @@ impl Subject<'_> {
             let whose = (primary.controller, primary.key.clone());
             found.entry(whose).or_default().0 = Some(primary);
         }
+        let is_here = !found.is_empty();
+        found.extend(engine.elsewhere(is_meant).into_iter().map(|whose| (whose, Default::default())));
 
         let mut document = Document { operator: self.name.into(), ..Document::default() };
         for ((controller, key), (primary, passes)) in found.iter().take(MAX_MATCHES) {
             let plan = &self.plans[*controller];
             document.blocks.push(Block::Title(format!("{} {key}", plan.primary.kind)));
-            let facts = primary.as_ref().map_or_else(|| vec![("State", plain("gone"))], |it| self.facts(&engine, it));
-            document.facts([("Controller", plain(&plan.name))].into_iter().chain(facts));
+            let absence = if engine.has_shard_of(key) { "gone" } else { "not run here: ask the holder of its shard" };
+            let facts = primary.as_ref().map_or_else(|| vec![("State", plain(absence))], |it| self.facts(&engine, it));
+            document.facts([("Controller", plain(&plan.name))].into_iter().chain(self.shard(key)).chain(facts));
 
             passes.iter().take(1).for_each(|last| self.add_pass(&mut document, engine.cache(), "Last pass", last));
             if let Some(primary) = primary {
@@ -62,19 +65,21 @@ impl Subject<'_> {
             passes.iter().skip(1).for_each(|pass| self.add_pass(&mut document, engine.cache(), "Earlier pass", pass));
         }
         match found.len() {
-            0 => {
-                let place = if engine.shards_accepted().is_some() { " in this replica's shards" } else { "" };
-                document.blocks.push(Block::Title(format!("{} has no primary named {name}{place}", self.name)));
-            }
+            0 => document.blocks.push(Block::Title(format!("{} has no primary named {name}", self.name))),
             1..=MAX_MATCHES => {}
             all => document.note(format_args!("{MAX_MATCHES} of {all} are shown: ask for namespace/name.")),
         }
         let finding = match () {
             () if found.is_empty() => Finding::Unknown,
-            () if self.may_write => Finding::Served,
+            () if self.may_write && is_here => Finding::Served,
             () => Finding::Elsewhere,
         };
         Ok((finding, document))
+    }
+
+    fn shard(&self, primary: &Key) -> Option<(&'static str, Cell)> {
+        let holder = self.elector?.holder_of(primary)?.unwrap_or_else(|| "nobody".into());
+        Some(("Shard", plain(format_args!("{}, held by {holder}", primary.shard()))))
     }
 
     fn facts(&self, engine: &Engine<Memory>, primary: &Glimpse<'_, Memory>) -> Vec<(&'static str, Cell)> {

@@ -22,6 +22,7 @@ impl Monitor {
             name: &assembly.name,
             shared: &assembly.shared,
             plans: &assembly.plans,
+            elector: assembly.elector.as_deref(),
             may_write: self.is_leader(),
             readiness: self.readiness(),
         })

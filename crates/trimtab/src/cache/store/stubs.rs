@@ -27,6 +27,11 @@ impl Stubs {
 }
 
 impl Store {
+    /// Those of the stubs too.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.entries.keys().chain(self.stubs.filed.keys())
+    }
+
     pub(crate) fn has_stubs(&self) -> bool {
         !self.stubs.filed.is_empty() || self.objects(None).any(|object| object.is_stub())
     }

@@ -63,6 +63,10 @@ impl Member {
         }
     }
 
+    pub(super) fn roster(&self) -> Option<&Roster> {
+        self.roster.as_ref()
+    }
+
     pub(super) fn group_size(&self) -> usize {
         self.roster.as_ref().map_or(0, |roster| roster.0.len())
     }

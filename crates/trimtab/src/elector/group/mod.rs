@@ -13,7 +13,10 @@ use std::{collections::BTreeMap, time::Instant};
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
-use self::member::{MOST_WHO_WATCH, Member};
+use self::{
+    member::{MOST_WHO_WATCH, Member},
+    roster::Roster,
+};
 use super::{
     Contender, Fence,
     candidate::{Action, Candidate, Timing},
@@ -30,16 +33,23 @@ use crate::{
 /// This replica's right to each of its shards.
 pub(super) struct Holdings {
     grants: Mutex<BTreeMap<Shard, Grant>>,
+    /// As last seen, for `explain`.
+    roster: Mutex<Option<Roster>>,
     metrics: ShardMetrics,
 }
 
 impl Holdings {
     pub(super) fn new(metrics: ShardMetrics) -> Self {
-        Self { grants: Mutex::default(), metrics }
+        Self { grants: Mutex::default(), roster: Mutex::default(), metrics }
     }
 
     pub(super) fn fence(&self, shard: Shard) -> Fence {
         self.grants.lock().get(&shard).map_or_else(Fence::closed, Grant::fence)
+    }
+
+    pub(super) fn holder(&self, shard: Shard) -> Option<String> {
+        let roster = self.roster.lock();
+        roster.as_ref()?.0.iter().find(|seat| seat.shards.contains(&shard)).map(|seat| seat.replica.clone())
     }
 
     pub(super) fn count(&self) -> usize {
@@ -88,6 +98,7 @@ impl Contender for Sharer<'_> {
 
     fn plan(&mut self) -> Action {
         self.holdings.publish(&self.member);
+        *self.holdings.roster.lock() = self.member.roster().cloned();
         self.holdings.metrics.replicas.set(self.member.group_size() as i64);
         {
             // Under one lock, so that no pass starts in a shard that the member takes for idle.

@@ -12,21 +12,21 @@ use crate::{
 
 /// The replicas in the order in which they joined. As stored, every shard is in exactly one seat.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Roster(pub(crate) Vec<Seat>);
+pub(super) struct Roster(pub(super) Vec<Seat>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Seat {
-    pub(crate) replica: String,
+pub(super) struct Seat {
+    pub(super) replica: String,
     /// How long it has asked the others to wait after its last heartbeat.
     pub(super) lease_seconds: u64,
     #[serde(serialize_with = "write_runs", deserialize_with = "read_runs")]
-    pub(crate) shards: Shards,
+    pub(super) shards: Shards,
 }
 
 impl Roster {
     /// `None` unless a group holds the Lease and all that it has written there makes sense.
-    pub(in crate::elector) fn of(lease: &Lease) -> Option<Self> {
+    pub(super) fn of(lease: &Lease) -> Option<Self> {
         let text = lease.annotations.get(format::ROSTER).filter(|_| lease.holder() == Some(format::GROUP_HOLDER))?;
         let seats: Vec<Seat> = serde_json::from_str(text).ok()?;
         let (mut replicas, mut holders) = (BTreeSet::new(), [0; SHARD_COUNT]);

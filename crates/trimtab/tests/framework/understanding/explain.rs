@@ -74,7 +74,7 @@ async fn a_failure_is_explained_without_the_secret_that_it_quotes() {
 }
 
 #[tokio::test]
-async fn a_primary_that_moves_to_another_shard_is_explained_only_there() {
+async fn a_primary_that_moves_to_another_shard_is_explained_there_and_the_others_say_where() {
     let rig = Rig::new().await;
     let names: Vec<_> = (0..40).map(|number| format!("w{number}")).collect();
     for name in &names {
@@ -89,10 +89,14 @@ async fn a_primary_that_moves_to_another_shard_is_explained_only_there() {
         eventually(async || {
             let explained =
                 |replica: &&Running| names.iter().filter_map(|name| replica.monitor.explain(name)).collect();
-            let shares: Vec<Vec<_>> = replicas.iter().map(explained).collect();
-            let all = shares.concat();
-            let is_shared = shares.iter().all(|share| !share.is_empty()) && all.len() == names.len();
-            if is_shared && all.iter().all(|text| text.contains("Next pass")) { Ok(()) } else { Err(all) }
+            let answers: Vec<Vec<_>> = replicas.iter().map(explained).collect();
+            let runs = |text: &&String| text.contains("Next pass");
+            let shard = |text: &String| text.lines().find(|line| line.contains("held by")).map(str::to_owned);
+            let shards = |texts: &Vec<String>| texts.iter().filter_map(shard).collect::<Vec<_>>();
+            let agree = answers.iter().all(|texts| shards(texts) == shards(&answers[0]) && texts.len() == names.len());
+            let is_shared = answers.iter().all(|texts| texts.iter().any(|text| runs(&text)))
+                && answers.iter().flatten().filter(runs).count() == names.len();
+            if agree && is_shared && shards(&answers[0]).len() == names.len() { Ok(()) } else { Err(answers) }
         })
         .await;
     };

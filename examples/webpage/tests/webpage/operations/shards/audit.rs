@@ -6,7 +6,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use trimtab_cluster::{Match, Proxy, Request};
 
-/// The shard of a page, as docs/sharding.md defines it.
+/// The shard of a page, as docs/stored-format.md defines it.
 pub(super) fn shard_of(namespace: &str, page: &str) -> u8 {
     Sha256::digest(format!("{namespace}/{page}"))[0]
 }
