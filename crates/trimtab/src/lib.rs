@@ -57,6 +57,7 @@ mod shard;
 mod shared;
 mod signal;
 mod source;
+mod sparse;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod text;

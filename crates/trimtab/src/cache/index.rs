@@ -1,17 +1,20 @@
 //! Look-ups by something other than name: a label, an owner, or a user's function.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, hash::BuildHasher, sync::Arc};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, fast::RandomState};
 
-use crate::object::{Key, View};
+use crate::{
+    object::{Key, View},
+    sparse::Sparse,
+};
 
 /// One of a kind's indexes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct IndexId(usize);
 
 /// A value under which an index files an object.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Term {
     pub(crate) index: IndexId,
     /// `None` for an object that the user's function has never had an answer for, and so might belong under any value.
@@ -50,8 +53,10 @@ impl Indexer {
 #[derive(Default)]
 pub(crate) struct Indexes {
     indexers: Vec<Indexer>,
-    keys: BTreeSet<(Term, Key)>,
+    /// The hash of the term comes first, so that a search compares almost no strings.
+    keys: BTreeSet<(u64, Term, Key)>,
     terms: HashMap<Key, Box<[Term]>>,
+    hasher: RandomState,
 }
 
 impl Indexes {
@@ -70,8 +75,12 @@ impl Indexes {
     }
 
     pub(crate) fn keys(&self, term: &Term) -> impl Iterator<Item = &Key> {
-        let from = self.keys.range((term.clone(), Key::first_in(None))..);
-        from.take_while(move |(filed, _)| filed == term).map(|(_, key)| key)
+        let from = self.keys.range(self.place(term, &Key::first_in(None))..);
+        from.take_while(move |(_, filed, _)| filed == term).map(|(.., key)| key)
+    }
+
+    fn place(&self, term: &Term, key: &Key) -> (u64, Term, Key) {
+        (self.hasher.hash_one(term), term.clone(), key.clone())
     }
 
     /// The terms under which `key` is filed.
@@ -101,9 +110,12 @@ impl Indexes {
         }
         let old = if terms.is_empty() { self.terms.remove(key) } else { self.terms.insert(key.clone(), terms.into()) };
         for term in old.iter().flatten() {
-            self.keys.remove(&(term.clone(), key.clone()));
+            self.keys.remove(&self.place(term, key));
         }
-        self.keys.extend(terms.iter().map(|term| (term.clone(), key.clone())));
+        for term in terms {
+            self.keys.insert(self.place(term, key));
+        }
+        self.terms.shrink_if_sparse();
         old.unwrap_or_default()
     }
 

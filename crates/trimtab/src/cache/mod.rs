@@ -107,7 +107,7 @@ impl Cache {
     }
 
     /// The index on the label `key`, unless there are too many.
-    fn label_index(&mut self, kind: KindId, key: &str) -> Option<IndexId> {
+    pub(crate) fn label_index(&mut self, kind: KindId, key: &str) -> Option<IndexId> {
         let indexes = &self.shelves[kind.0].indexes;
         let known = indexes.labels().find(|(label, _)| *label == key).map(|(_, index)| index);
         let has_room = indexes.labels().count() < MAX_LABEL_INDEXES;
@@ -218,17 +218,12 @@ impl Cache {
             query.matches(object, indexes.filed(&object.key)).then(|| (object.key.clone(), object.clone()))
         };
         let namespace = query.namespace.as_deref();
-        match &query.term {
-            Some(term) => {
-                let unknown = Term { index: term.index, value: None };
-                let keys = indexes.keys(term).chain(indexes.keys(&unknown));
-                keys.filter_map(|key| member(self.get(&Address { kind: query.kind, key: key.clone() })?)).collect()
-            }
-            None => {
-                let stores = self.watches(query.kind, namespace).into_iter().map(|watch| self.store(watch));
-                stores.flat_map(|store| store.objects(namespace)).filter_map(member).collect()
-            }
-        }
+        let Some(terms) = query.narrowing(indexes) else {
+            let stores = self.watches(query.kind, namespace).into_iter().map(|watch| self.store(watch));
+            return stores.flat_map(|store| store.objects(namespace)).filter_map(member).collect();
+        };
+        let keys = terms.iter().flat_map(|term| indexes.keys(term));
+        keys.filter_map(|key| member(self.get(&Address { kind: query.kind, key: key.clone() })?)).collect()
     }
 
     #[cfg(test)]

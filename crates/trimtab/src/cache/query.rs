@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use kube::core::{Selector, SelectorExt};
+use kube::core::{Expression, Selector, SelectorExt};
 
-use super::Term;
+use super::{Term, index::Indexes};
 use crate::{kind::KindId, object::Object};
 
 /// The objects of one kind that meet all of these conditions.
@@ -23,6 +23,18 @@ impl Query {
 
     pub(crate) fn by_term(kind: KindId, term: Term) -> Self {
         Self { term: Some(term), ..Self::all(kind) }
+    }
+
+    /// Terms under which every member is filed, if an index can tell.
+    pub(super) fn narrowing(&self, indexes: &Indexes) -> Option<Vec<Term>> {
+        if let Some(term) = &self.term {
+            return Some(vec![term.clone(), Term { index: term.index, value: None }]);
+        }
+        self.labels.clone().into_iter().find_map(|expression| {
+            let Expression::In(key, values) = expression else { return None };
+            let (_, index) = indexes.labels().find(|(label, _)| *label == key)?;
+            Some(values.into_iter().map(|value| Term { index, value: Some(value.into()) }).collect())
+        })
     }
 
     /// Whether `object`, which is filed under `terms`, belongs to the set.

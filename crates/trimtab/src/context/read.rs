@@ -122,11 +122,16 @@ impl Pass {
                 Some(term(known.ok_or_else(|| undeclared(&format!("Watch::index` for `{index}")))?.1, value))
             }
             Relation::Any => {
-                let equalities = labels.clone().into_iter().filter_map(|expression| match expression {
-                    Expression::Equal(key, value) => Some((key, value)),
-                    _ => None,
-                });
-                self.shared.engine().cache_mut().narrowest_label(declared.id, equalities)
+                let (mut engine, mut equalities) = (self.shared.engine(), Vec::new());
+                for expression in labels.clone() {
+                    match expression {
+                        Expression::Equal(key, value) => equalities.push((key, value)),
+                        // No one entry holds these, but the read can go through several.
+                        Expression::In(key, _) => _ = engine.cache_mut().label_index(declared.id, &key),
+                        _ => {}
+                    }
+                }
+                engine.cache_mut().narrowest_label(declared.id, equalities.into_iter())
             }
         })
     }

@@ -28,6 +28,7 @@ use crate::{
     kind::{Address, Kind, KindId},
     object::{Key, Object, View},
     queue::{Backoff, Cause, Queue, Turn},
+    sparse::Sparse,
 };
 
 /// A controller's place among those of its operator.
@@ -230,9 +231,13 @@ impl<M: Default> Engine<M> {
         let primary = self.primaries.remove(id);
         let controller = &mut self.controllers[primary.controller];
         controller.primaries.remove(&primary.key);
+        controller.primaries.shrink_if_sparse();
         controller.parked.remove(&primary.key);
         controller.queue.remove(id);
         self.audience.remove(id);
+        if self.primaries.is_empty() {
+            self.primaries.shrink_to_fit();
+        }
     }
 
     /// Forgets a primary, and admits whatever has its name now.

@@ -8,9 +8,9 @@ mod filter;
 mod lens;
 mod reading;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, hash::BuildHasher};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, fast::RandomState};
 
 pub(crate) use self::{
     filter::Filters,
@@ -18,9 +18,10 @@ pub(crate) use self::{
     reading::{Reading, Step},
 };
 use crate::{
-    cache::{Change, Query, Term},
+    cache::{Change, IndexId, Query},
     kind::{Address, KindId},
     object::View,
+    sparse::Sparse,
 };
 
 /// A primary of one controller, for as long as the engine knows it.
@@ -92,30 +93,18 @@ impl Interests {
     }
 }
 
-/// The narrowest thing that every member of a set has in common.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Anchor {
-    Kind,
-    Namespace(Arc<str>),
-    Term(Term),
-}
-
-impl Anchor {
-    fn of(query: &Query) -> Self {
-        match (&query.term, &query.namespace) {
-            (Some(term), _) => Self::Term(term.clone()),
-            (None, Some(namespace)) => Self::Namespace(namespace.clone()),
-            (None, None) => Self::Kind,
-        }
-    }
-}
+/// The narrowest thing that every member of a set has in common: hashes of what sort of thing, and of its value.
+type Anchor = (u64, u64);
 
 /// Everyone's interests, turned around: from a change to the few primaries that it might concern.
+///
+/// They are filed by hash, which is quick to search. A collision only adds a primary whose lenses then see nothing.
 #[derive(Default)]
 pub(crate) struct Audience {
     interests: HashMap<PrimaryId, Interests>,
-    by_object: BTreeSet<(Address, PrimaryId)>,
-    by_anchor: BTreeSet<(KindId, Anchor, PrimaryId)>,
+    by_object: BTreeSet<(u64, PrimaryId)>,
+    by_anchor: BTreeSet<(Anchor, PrimaryId)>,
+    hasher: RandomState,
 }
 
 impl Audience {
@@ -124,48 +113,66 @@ impl Audience {
     }
 
     pub(crate) fn insert(&mut self, primary: PrimaryId, interests: Interests) {
-        self.by_object.extend(interests.objects.iter().map(|(address, _)| (address.clone(), primary)));
-        self.by_anchor.extend(interests.sets.iter().map(|set| (set.query.kind, Anchor::of(&set.query), primary)));
+        self.by_object.extend(interests.objects.iter().map(|(address, _)| (self.hasher.hash_one(address), primary)));
+        for set in &interests.sets {
+            self.by_anchor.insert((self.anchor_of(&set.query), primary));
+        }
         self.interests.insert(primary, interests);
     }
 
     pub(crate) fn remove(&mut self, primary: PrimaryId) -> Interests {
         let interests = self.interests.remove(&primary).unwrap_or_default();
+        self.interests.shrink_if_sparse();
         for (address, _) in &interests.objects {
-            self.by_object.remove(&(address.clone(), primary));
+            self.by_object.remove(&(self.hasher.hash_one(address), primary));
         }
         for set in &interests.sets {
-            self.by_anchor.remove(&(set.query.kind, Anchor::of(&set.query), primary));
+            self.by_anchor.remove(&(self.anchor_of(&set.query), primary));
         }
         interests
     }
 
     /// The primaries that looked at `address` by name.
     pub(crate) fn of_object(&self, address: &Address) -> impl Iterator<Item = PrimaryId> {
-        self.by_object.range((address.clone(), 0)..=(address.clone(), PrimaryId::MAX)).map(|(_, primary)| *primary)
+        let looked = |interests: &Interests| !interests.lenses(address).is_empty();
+        self.near_object(address).filter(move |primary| self.of(*primary).is_some_and(looked))
     }
 
     /// The primaries with an interest that could see `change`, each once.
     pub(crate) fn near(&self, change: &Change) -> Vec<PrimaryId> {
         let Change { address, old_terms, new_terms, .. } = change;
-        let mut near: Vec<_> = self.of_object(address).collect();
-
-        if !self.by_anchor.is_empty() {
-            let namespace = address.key.namespace().map(|namespace| Anchor::Namespace(namespace.into()));
-            let terms = old_terms.iter().chain(new_terms).cloned().map(Anchor::Term);
-            for anchor in [Anchor::Kind].into_iter().chain(namespace).chain(terms) {
-                let covers = |other: &Anchor| match (&anchor, other) {
-                    (Anchor::Term(Term { index, value: None }), Anchor::Term(term)) => term.index == *index,
-                    _ => anchor == *other,
-                };
-                let from = self.by_anchor.range((address.kind, anchor.clone(), 0)..);
-                let anchored = from.take_while(|(kind, other, _)| *kind == address.kind && covers(other));
-                near.extend(anchored.map(|(.., primary)| *primary));
+        let places = [None, address.key.namespace()].map(|namespace| self.anchor(address.kind, None, namespace));
+        let terms = old_terms.iter().chain(new_terms.iter().filter(|term| !old_terms.contains(term))).map(|term| {
+            match self.anchor(address.kind, Some(term.index), term.value.as_deref()) {
+                // An object that the index has no answer for could be under any value.
+                (index, _) if term.value.is_none() => ((index, 0), (index, u64::MAX)),
+                anchor => (anchor, anchor),
             }
-        }
+        });
+        let spans = places.into_iter().map(|anchor| (anchor, anchor)).chain(terms);
+        let anchored = spans.flat_map(|(first, last)| self.by_anchor.range((first, 0)..=(last, PrimaryId::MAX)));
+
+        let mut near: Vec<_> = self.near_object(address).chain(anchored.map(|(_, primary)| *primary)).collect();
         near.sort_unstable();
         near.dedup();
         near
+    }
+
+    fn near_object(&self, address: &Address) -> impl Iterator<Item = PrimaryId> {
+        let hash = self.hasher.hash_one(address);
+        self.by_object.range((hash, 0)..=(hash, PrimaryId::MAX)).map(|(_, primary)| *primary)
+    }
+
+    fn anchor_of(&self, query: &Query) -> Anchor {
+        match &query.term {
+            Some(term) => self.anchor(query.kind, Some(term.index), term.value.as_deref()),
+            None => self.anchor(query.kind, None, query.namespace.as_deref()),
+        }
+    }
+
+    /// With no index, `value` is a namespace, or `None` for the whole kind.
+    fn anchor(&self, kind: KindId, index: Option<IndexId>, value: Option<&str>) -> Anchor {
+        (self.hasher.hash_one((kind, index)), self.hasher.hash_one(value))
     }
 
     #[cfg(test)]

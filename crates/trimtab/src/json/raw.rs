@@ -29,7 +29,11 @@ impl<'a> Raw<'a> {
     }
 
     pub(crate) fn as_map(self) -> Option<RawMap<'a>> {
-        let mut members = Vec::new();
+        // The commonest map by far: a leaf of a field set.
+        if self.0 == b"{}" {
+            return Some(RawMap::default());
+        }
+        let mut members = Vec::with_capacity(16);
         let member = |key: Self, json: &mut Reader<'a>| key.as_str().zip(json.value()).map(|it| members.push(it));
         Some(Reader(self.0)).filter(|_| self != Self::NULL)?.map(member)?;
         members.sort_by(|(a, _), (b, _)| a.cmp(b));
@@ -79,11 +83,15 @@ pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
 
 impl<'a> Reader<'a> {
     /// Steps over `token` if it comes next.
-    pub(crate) fn eat(&mut self, token: &str) -> bool {
-        self.0.trim_ascii_start().strip_prefix(token.as_bytes()).inspect(|rest| self.0 = rest).is_some()
+    pub(crate) fn eat(&mut self, token: u8) -> bool {
+        self.0.trim_ascii_start().split_first().filter(|(next, _)| **next == token).map(|it| self.0 = it.1).is_some()
     }
 
-    pub(crate) fn expect(&mut self, token: &str) -> Option<()> {
+    pub(crate) fn null(&mut self) -> Option<()> {
+        self.0.trim_ascii_start().strip_prefix(Raw::NULL.0).map(|rest| self.0 = rest)
+    }
+
+    pub(crate) fn expect(&mut self, token: u8) -> Option<()> {
         self.eat(token).then_some(())
     }
 
@@ -96,17 +104,17 @@ impl<'a> Reader<'a> {
 
     /// A key, in its quotes, and the colon after it.
     pub(crate) fn key(&mut self) -> Option<Raw<'a>> {
-        self.value().filter(|key| key.0.starts_with(b"\"") && self.eat(":"))
+        self.value().filter(|key| key.0.starts_with(b"\"") && self.eat(b':'))
     }
 
     /// Reads a map, or null. `member` is given each key and must read its value.
     pub(crate) fn map(&mut self, mut member: impl FnMut(Raw<'a>, &mut Self) -> Option<()>) -> Option<()> {
-        self.between("{", "}", |json| member(json.key()?, json))
+        self.between(b'{', b'}', |json| member(json.key()?, json))
     }
 
     /// Reads a list, or null. `item` must read one item.
     pub(crate) fn list(&mut self, item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
-        self.between("[", "]", item)
+        self.between(b'[', b']', item)
     }
 
     /// Reads a map, or null, for the values of these quoted keys. Those that are missing are null.
@@ -120,16 +128,16 @@ impl<'a> Reader<'a> {
         Some(values)
     }
 
-    fn between(&mut self, open: &str, close: &str, mut part: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+    fn between(&mut self, open: u8, close: u8, mut part: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
         if !self.eat(open) {
-            return self.expect("null");
+            return self.null();
         }
         if self.eat(close) {
             return Some(());
         }
         loop {
             part(self)?;
-            if !self.eat(",") {
+            if !self.eat(b',') {
                 return self.expect(close);
             }
         }

@@ -8,6 +8,7 @@ const BLOCK: usize = 64;
 /// The length of the value at the start of `text`, or `None` if the text may end before the value does.
 pub(super) fn length_of_value(text: &[u8]) -> Option<usize> {
     match text.first()? {
+        b'{' if text.get(1) == Some(&b'}') => Some(2),
         b'"' => length_of_string(text),
         b'{' | b'[' => length_of_container(text),
         _ => text.iter().position(|byte| b",}] \t\r\n".contains(byte)).filter(|length| *length > 0),

@@ -18,7 +18,7 @@ impl Object {
     /// Every part is optional, since a bookmark and a `Status` come the same way.
     pub(crate) fn read(json: &mut Reader<'_>) -> Option<Self> {
         let mut parts = Parts { metadata: Vec::with_capacity(12), ..Parts::default() };
-        if json.eat("null") {
+        if json.null().is_some() {
             return None;
         }
         json.map(|key, json| parts.read_member(key, json))?;

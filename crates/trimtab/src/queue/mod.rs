@@ -14,7 +14,7 @@ pub(crate) use self::{
     backoff::Backoff,
     rate::{Bucket, Rate},
 };
-use crate::{interest::PrimaryId, kind::Address};
+use crate::{interest::PrimaryId, kind::Address, sparse::Sparse};
 
 /// While both lanes wait, one pass in this many comes from the backlog, so that neither can starve the other.
 const BACKLOG_SHARE: u64 = 4;
@@ -94,6 +94,7 @@ impl Queue {
 
     pub(crate) fn remove(&mut self, primary: PrimaryId) -> Option<Cause> {
         let (place, cause) = self.places.remove(&primary)?;
+        self.places.shrink_if_sparse();
         match place {
             Place::Line { number, .. } => _ = self.lane(&cause).remove(&number),
             Place::Timer { due } => _ = self.timers.remove(&(due, primary)),

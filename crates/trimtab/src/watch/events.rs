@@ -1,6 +1,9 @@
 //! The lines of a watch response.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use bytes::BytesMut;
 use http_body_util::BodyExt;
@@ -29,15 +32,18 @@ pub(crate) struct Events {
     buffer: BytesMut,
     /// How much of the buffer is known to hold no newline, so that a long line is searched once.
     searched: usize,
+    /// The longest wait for any part of the last event.
+    pub(super) awaited: Duration,
 }
 
 impl Events {
     pub(crate) fn new(body: Body) -> Self {
-        Self { body, buffer: BytesMut::new(), searched: 0 }
+        Self { body, buffer: BytesMut::new(), searched: 0, awaited: Duration::ZERO }
     }
 
     /// The next event, which is never an error event, or `None` at a clean end.
     pub(crate) async fn next(&mut self) -> Result<Option<Event>, ApiError> {
+        self.awaited = Duration::ZERO;
         loop {
             if let Some(end) = memchr::memchr(b'\n', &self.buffer[self.searched..]) {
                 let line = self.buffer.split_to(std::mem::take(&mut self.searched) + end + 1);
@@ -46,7 +52,9 @@ impl Events {
                 return parse(&line).map(Some);
             }
             self.searched = self.buffer.len();
-            match self.body.frame().await.transpose().map_err(ApiError::transport)? {
+            let (since, frame) = (Instant::now(), self.body.frame().await);
+            self.awaited = self.awaited.max(since.elapsed());
+            match frame.transpose().map_err(ApiError::transport)? {
                 Some(frame) => self.buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data)),
                 None if self.buffer.is_empty() => return Ok(None),
                 None => return Err(ApiError::Broken("the watch ended inside an event".into())),

@@ -1,5 +1,6 @@
 //! The list-and-watch loop that feeds one store.
 
+mod chatter;
 mod cursor;
 mod events;
 mod optional;
@@ -21,6 +22,7 @@ use tokio::{sync::Notify, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::{
+    chatter::Chatter,
     cursor::{Cursor, Opening},
     events::Event,
 };
@@ -251,7 +253,7 @@ impl Watcher {
         self.cursor.lock().handle_watching(Instant::now());
         shared.announce_progress();
 
-        let mut events = Events::new(body);
+        let (mut events, mut chatter) = (Events::new(body), Chatter::default());
         let follow = async {
             while let Some(Event { kind, object }) = events.next().await? {
                 let object = if kind == EventKind::Bookmark { object } else { self.admit(object) };
@@ -259,6 +261,10 @@ impl Watcher {
                     EventKind::Bookmark => store.bookmark(object.version.clone()),
                     _ => store.watched(object, kind == EventKind::Deleted),
                 });
+                let passes = shared.engine().passes_if_idle();
+                if let Some(pause) = chatter.pause_after(events.awaited, passes) {
+                    tokio::time::sleep(pause).await;
+                }
             }
             Ok(())
         };

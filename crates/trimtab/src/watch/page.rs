@@ -83,21 +83,21 @@ impl Page {
     /// Reads one whole part, and says where that leads.
     fn step(&mut self, json: &mut Reader<'_>, items: &mut Vec<Arc<Object>>) -> Option<Place> {
         match self.place {
-            Place::Start => json.expect("{").map(|()| Place::AmongMembers),
-            Place::AmongMembers if json.eat("}") => Some(Place::End),
+            Place::Start => json.expect(b'{').map(|()| Place::AmongMembers),
+            Place::AmongMembers if json.eat(b'}') => Some(Place::End),
             Place::AmongMembers => {
-                json.eat(",");
+                json.eat(b',');
                 match json.key()?.0 {
-                    br#""items""# if json.eat("[") => return Some(Place::AmongItems),
-                    br#""items""# => json.expect("null")?,
+                    br#""items""# if json.eat(b'[') => return Some(Place::AmongItems),
+                    br#""items""# => json.null()?,
                     br#""metadata""# => self.metadata = json.value()?.parse()?,
                     _ => _ = json.value()?,
                 }
                 Some(Place::AmongMembers)
             }
-            Place::AmongItems if json.eat("]") => Some(Place::AmongMembers),
+            Place::AmongItems if json.eat(b']') => Some(Place::AmongMembers),
             Place::AmongItems => {
-                json.eat(",");
+                json.eat(b',');
                 items.push(Arc::new(Object::read(json)?));
                 Some(Place::AmongItems)
             }

@@ -3,6 +3,7 @@
 //! Events and responses race, and either can be late. The store's view of a key only ever moves forwards, and is never
 //! older than a response that it has been given. Where it cannot be sure of that, it says that the key is in doubt.
 
+mod entries;
 mod notes;
 mod stubs;
 #[cfg(test)]
@@ -11,12 +12,14 @@ mod tests;
 use std::{
     cmp::Ordering,
     collections::{BTreeMap, VecDeque},
+    iter::once_with,
     sync::Arc,
 };
 
 use foldhash::HashMap;
 
 use self::{
+    entries::{Entries, Entry},
     notes::{Doubt, Flights, Lead},
     stubs::Stubs,
 };
@@ -88,14 +91,9 @@ impl Sight {
     }
 }
 
-struct Entry {
-    object: Arc<Object>,
-    listed: Moment,
-}
-
 #[derive(Default)]
 pub(crate) struct Store {
-    entries: BTreeMap<Key, Entry>,
+    entries: Entries,
     stubs: Stubs,
     leads: HashMap<Key, Lead>,
     flights: HashMap<Key, Flights>,
@@ -122,7 +120,7 @@ impl Store {
     }
 
     pub(crate) fn objects<'a>(&'a self, namespace: Option<&'a str>) -> impl Iterator<Item = &'a Arc<Object>> {
-        let from = self.entries.range(Key::first_in(namespace)..).map(|(_, entry)| &entry.object);
+        let from = self.entries.range(Key::first_in(namespace)..).map(|entry| &entry.object);
         from.take_while(move |object| namespace.is_none() || object.key.namespace() == namespace)
     }
 
@@ -164,7 +162,7 @@ impl Store {
 
     #[cfg(test)]
     pub(crate) fn is_empty(&self) -> bool {
-        self.is_level() && self.entries.is_empty() && self.doubts.is_empty()
+        self.is_level() && self.objects(None).next().is_none() && self.doubts.is_empty()
     }
 
     pub(crate) fn poll_change(&mut self) -> Option<Change> {
@@ -238,8 +236,9 @@ impl Store {
         self.leads.retain(|_, lead| lead.since > began && (lead.listed || lead.outranks(&version, began)));
         self.doubts.retain(|_, doubt| doubt.since > began);
         self.unfile_older_than(began);
-        let unlisted = self.entries.iter().filter(|(key, entry)| entry.listed < began && !self.leads.contains_key(key));
-        for key in unlisted.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+        let unlisted =
+            self.entries.range(..).filter(|it| it.listed < began && !self.leads.contains_key(&it.object.key));
+        for key in unlisted.map(|entry| entry.object.key.clone()).collect::<Vec<_>>() {
             self.remove(&key);
         }
         if began > self.list_required {
@@ -466,12 +465,13 @@ impl Store {
 
     /// Nothing is more like an object than its last version, and after that its neighbours by name.
     fn pack(&self, object: &mut Object) {
-        // The store and the indexes hold on to the key that they first met.
-        let key = self.entries.get_key_value(&object.key).map_or(&object.key, |(known, _)| known).clone();
+        let last = self.get(&object.key);
+        // The tables hold on to the key that they first met, so another copy would be waste.
+        let key = last.map_or(&object.key, |last| &last.key).clone();
         object.key = key.clone();
-        let before = self.entries.range(..=&key).rev().take(NEIGHBOURS);
-        let after = std::iter::once_with(|| self.entries.range(&key..).take(NEIGHBOURS)).flatten();
-        object.pack(before.chain(after).map(|(_, entry)| &*entry.object));
+        let before = once_with(|| self.entries.range(..&key).rev().take(NEIGHBOURS)).flatten();
+        let after = once_with(|| self.entries.range(&key..).take(NEIGHBOURS)).flatten();
+        object.pack(last.into_iter().chain(before.chain(after).map(|entry| &entry.object)).map(Arc::as_ref));
     }
 
     fn remove(&mut self, key: &Key) {
