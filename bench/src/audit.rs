@@ -32,6 +32,8 @@ impl Audit {
             "rules": [
                 // Heartbeats never end, so a subject whose heartbeats counted would never be quiet.
                 {"level": "None", "resources": [{"group": "coordination.k8s.io"}]},
+                // Asking what one may do is a POST, but stores nothing.
+                {"level": "None", "resources": [{"group": "authorization.k8s.io"}]},
                 {"level": "Metadata", "users": ["admin"], "verbs": verbs},
             ],
         });

@@ -27,7 +27,7 @@ const SENTINELS: &str = "zz-sentinels";
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 pub(crate) async fn run(options: &Options, subjects: &[Subject], results: &mut Results) -> Result<()> {
-    if !options.workloads.iter().any(|workload| workload.is_on_pods()) {
+    if !options.workloads().iter().any(|workload| workload.is_on_pods()) {
         return Ok(());
     }
     let mut town = Town::load(options.pods).await?;

@@ -26,7 +26,7 @@ use self::{options::Options, results::Results};
 async fn main() -> Result<()> {
     let options = Options::parse();
     ensure!(cfg!(target_os = "linux"), "the benchmark reads /proc, so it needs Linux");
-    let mut results = Results::new(options.workloads.clone(), options.samples.as_deref())?;
+    let mut results = Results::new(options.workloads(), options.samples.as_deref())?;
     let outcome = if options.measures() { measure(&options, &mut results).await } else { Ok(()) };
 
     // What was measured before an error is still worth having.

@@ -10,7 +10,7 @@ use crate::subject::Subject;
 /// Compares trimtab with other operator frameworks on a real control plane
 #[derive(Parser)]
 pub(crate) struct Options {
-    /// Change the defaults to one round of the Rust subjects at 1,000 primaries
+    /// Change the defaults to one round of the Rust subjects at 1,000 primaries, without the slow extra workloads
     #[arg(long)]
     quick: bool,
 
@@ -19,8 +19,8 @@ pub(crate) struct Options {
     subjects: Vec<Subject>,
 
     /// [default: all]
-    #[arg(long, value_delimiter = ',', default_values_t = Workload::value_variants().to_vec(), hide_default_value = true)]
-    pub(crate) workloads: Vec<Workload>,
+    #[arg(long, value_delimiter = ',')]
+    workloads: Vec<Workload>,
 
     /// Numbers of primaries [default: 1000,10000]
     #[arg(long, value_delimiter = ',', value_parser = positive())]
@@ -68,6 +68,10 @@ impl Options {
         }
     }
 
+    pub(crate) fn workloads(&self) -> Vec<Workload> {
+        Workload::value_variants().iter().copied().filter(|workload| self.wants(*workload)).collect()
+    }
+
     pub(crate) fn sizes(&self) -> BTreeSet<usize> {
         match self.sizes[..] {
             [] if self.quick => [1_000].into(),
@@ -87,7 +91,11 @@ impl Options {
     }
 
     pub(crate) fn wants(&self, workload: Workload) -> bool {
-        self.workloads.contains(&workload)
+        match self.workloads[..] {
+            [] if self.quick => !matches!(workload, Workload::Refilled | Workload::Rebuild) && !workload.is_on_shards(),
+            [] => true,
+            _ => self.workloads.contains(&workload),
+        }
     }
 }
 
@@ -108,7 +116,9 @@ pub(crate) enum Workload {
     LatencyBacklog,
     /// The memory left after all objects are deleted
     Deleted,
-    /// The memory of a new process with one primary, to compare that with
+    /// The memory after as many have been made again, which shows whether what was freed is reused
+    Refilled,
+    /// The memory of a new process with one primary, to compare those with
     Fresh,
     /// The memory that the primaries and their children take in one replica of trimtab
     Unsharded,

@@ -32,7 +32,7 @@ use crate::{
 const IDLE_EDITS: usize = 21;
 
 pub(crate) async fn run(options: &Options, subjects: &[Subject], size: usize, results: &mut Results) -> Result<()> {
-    if !options.workloads.iter().any(|workload| workload.is_on_sites()) {
+    if !options.workloads().iter().any(|workload| workload.is_on_sites()) {
         return Ok(());
     }
     let mut bed = Testbed::start(size).await?;
@@ -41,11 +41,11 @@ pub(crate) async fn run(options: &Options, subjects: &[Subject], size: usize, re
 
     for subject in options.rounds(subjects).flatten() {
         let launch = Launch::one(subject, "sites");
-        if options.workloads.iter().any(|workload| workload.is_on_sites() && !workload.is_on_shards()) {
+        if options.workloads().iter().any(|workload| workload.is_on_sites() && !workload.is_on_shards()) {
             bed.restore(&unserved).await?;
             results.record(subject, size, Chain { bed: &bed, launch, size }.run(options).await);
         }
-        if subject == Subject::Trimtab && options.workloads.iter().any(|workload| workload.is_on_shards()) {
+        if subject == Subject::Trimtab && options.workloads().iter().any(|workload| workload.is_on_shards()) {
             bed.restore(&unserved).await?;
             results.record(subject, size, Chain { bed: &bed, launch, size }.shards().await);
         }
@@ -100,8 +100,15 @@ impl Chain<'_> {
         }
         self.disturb(&mut operator).await.context("repairing drift")?;
 
-        if options.wants(Workload::Deleted) || options.wants(Workload::Fresh) {
-            measured.push((Workload::Deleted, self.delete_all(operator).await.context(Workload::Deleted)?));
+        if [Workload::Deleted, Workload::Refilled, Workload::Fresh].into_iter().any(|it| options.wants(it)) {
+            measured.push((Workload::Deleted, self.delete_all(&mut operator).await.context(Workload::Deleted)?));
+        }
+        if options.wants(Workload::Refilled) {
+            measured.push((Workload::Refilled, self.refill(&mut operator).await.context(Workload::Refilled)?));
+            self.delete_all(&mut operator).await.context(Workload::Refilled)?;
+        }
+        if options.wants(Workload::Fresh) {
+            operator.kill();
             measured.push((Workload::Fresh, self.fresh().await.context(Workload::Fresh)?));
         }
         Ok(measured)
@@ -194,16 +201,23 @@ impl Chain<'_> {
     }
 
     /// No garbage collector runs, so the driver does its work.
-    async fn delete_all(&self, mut operator: Replicas) -> Result<Figures> {
+    async fn delete_all(&self, operator: &mut Replicas) -> Result<Figures> {
         let delete = async |writer: Writer| for_all(0..self.size, async |site| writer.delete(&name(site)).await).await;
         delete(self.bed.home::<Site>()).await?;
-        settle(self.bed, &mut operator).await?;
+        settle(self.bed, operator).await?;
         delete(self.bed.home::<ConfigMap>()).await?;
         delete(self.bed.home::<Deployment>()).await?;
         delete(self.bed.home::<Service>()).await?;
-        let figures = memory_at_rest(self.bed, &mut operator).await?;
+        let figures = memory_at_rest(self.bed, operator).await?;
         check::converged(self.bed, 0).await?;
         Ok(figures)
+    }
+
+    async fn refill(&self, operator: &mut Replicas) -> Result<Figures> {
+        let mut progress = Progress::from_now(self.bed).await?;
+        let create_all = for_all(0..self.size, async |site| create(self.bed, site).await);
+        operator.until("every status", try_join(create_all, progress.reach(self.size))).await?;
+        memory_at_rest(self.bed, operator).await
     }
 
     async fn fresh(&self) -> Result<Figures> {
