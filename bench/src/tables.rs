@@ -54,7 +54,7 @@ pub(crate) fn comparisons(results: &Results) -> String {
     let line = |row: &Row| {
         let cells = subjects.iter().map(|&subject| {
             let values = row.values.get(&subject).map(|values| spread(values, |value| row.metric.show(value)));
-            values.into_iter().chain(row.ratio(subject).map(|ratio| format!(" {ratio:.1}×"))).collect()
+            values.into_iter().chain(row.ratio(subject).map(|ratio| format!(", {ratio:.1}×"))).collect()
         });
         label(row).into_iter().chain(cells).collect()
     };
