@@ -1,11 +1,8 @@
 //! Sharded replicas, each behind a proxy of its own. Kills, pauses and rolling updates are in the example's tests.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering::SeqCst},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering::SeqCst},
 };
 
 use futures::future::join_all;
@@ -266,28 +263,4 @@ async fn at_rest_a_replica_sends_one_patch_per_heartbeat_and_a_refusal_of_it_fai
     replica.running.stop().await;
     let lease = rig.get::<Lease>("test-leader").await.unwrap();
     assert_eq!((lease.annotations().len(), lease.spec.as_ref().unwrap().holder_identity.as_deref()), (0, Some("")));
-}
-
-#[tokio::test]
-#[ignore = "a hundred replicas keep the server busy"]
-async fn a_hundred_replicas_share_one_lease() {
-    let rig = rig_with_widgets().await;
-    let election = || trimtab::Election::new().sharded().namespace(&rig.namespace);
-    let start = |_| rig.spawn(operator(mirror(&Notes::default())).leader_election(election()));
-    let (began, replicas) = (std::time::Instant::now(), (0..100).map(start).collect::<Vec<_>>());
-    join_all(replicas.iter().map(|replica| replica.until_sum_of("trimtab_shard_replicas{", 100.0))).await;
-    let held = || replicas.iter().map(|replica| replica.sum_of("trimtab_shards_held{") as u32).collect::<Vec<_>>();
-    let is_even = |held: &Vec<u32>| held.iter().sum::<u32>() == 256 && held.iter().all(|held| (2..=3).contains(held));
-    while !is_even(&held()) {
-        assert!(began.elapsed() < Duration::from_secs(300), "{:?}", held());
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
-    println!("even after {:.1?} and {} requests", began.elapsed(), rig.proxy.count(Match::any().resource("leases")));
-
-    rig.proxy.clear_log();
-    tokio::time::sleep(Duration::from_secs(20)).await;
-    let lease = rig.get::<Lease>("test-leader").await.unwrap();
-    let requests = rig.proxy.count(Match::any().resource("leases"));
-    println!("{requests} requests in 20 s, on a Lease of {} bytes", serde_json::to_vec(&lease).unwrap().len());
-    assert!(is_even(&held()) && requests <= 1100);
 }

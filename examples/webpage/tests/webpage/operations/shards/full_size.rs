@@ -1,4 +1,4 @@
-//! Three replicas on 3,000 pages, with the default times and no proxy in between.
+//! Many pages and many replicas, with the default times and no proxy in between.
 
 use std::{
     collections::BTreeSet,
@@ -9,7 +9,7 @@ use futures::{StreamExt, future::join_all, stream};
 use serde_json::json;
 use trimtab_cluster::Cluster;
 
-use crate::support::{Process, Rig, crd};
+use crate::support::{CLUSTER, Process, Rig, crd};
 
 const PAGES: usize = 3000;
 
@@ -66,4 +66,20 @@ async fn three_replicas_share_three_thousand_pages_and_make_up_for_a_killed_one(
     let recovered = killed.elapsed();
     println!("after a kill: taken over in {taken:.1?}, and all {} pages served in {recovered:.1?}", shares[0]);
     assert!(is_fair(&served) && shared.max(recovered) <= Duration::from_secs(20));
+}
+
+#[tokio::test]
+#[ignore = "a hundred processes need a release build"]
+async fn a_hundred_replicas_share_one_lease() {
+    let (rig, began) = (Rig::new().await, Instant::now());
+    let args = ["--sharded", "--namespace", &rig.namespace, "--leader-election-namespace", &rig.namespace];
+    let mut replicas = Vec::new();
+    for _ in 0..10 {
+        replicas.extend((0..10).map(|_| Process::start(CLUSTER.kubeconfig(), &args)));
+        join_all(replicas.iter().rev().take(10).map(Process::until_ready)).await;
+        println!("{} are ready after {:.1?}", replicas.len(), began.elapsed());
+    }
+    let is_even = |held: &[usize]| held.iter().sum::<usize>() == 256 && held.iter().all(|it| (2..=3).contains(it));
+    until(&replicas, "trimtab_shards_held{", is_even).await;
+    println!("each holds its part after {:.1?}", began.elapsed());
 }
