@@ -71,6 +71,8 @@ pub(super) struct World {
     pub(super) requests: usize,
     /// Whether two replicas have ever had the right to one shard, or one has given a shard away with a pass running.
     pub(super) violated: bool,
+    /// The most replicas that have had the right to some shard at one time.
+    pub(super) most_at_work: usize,
 }
 
 impl Replica {
@@ -141,6 +143,7 @@ impl World {
             replicas,
             requests: 0,
             violated: false,
+            most_at_work: 0,
         }
     }
 
@@ -310,15 +313,20 @@ impl World {
 
     /// A paused replica counts: it could wake at any moment, and write.
     fn check(&mut self) {
-        let mut writers = [0; SHARD_COUNT];
+        let (mut writers, mut at_work) = ([0; SHARD_COUNT], 0);
         for replica in &mut self.replicas {
             let now = replica.now(self.tick);
             match replica.candidate().deadline(now) {
-                Some(_) => replica.granted().into_iter().for_each(|shard| writers[usize::from(shard)] += 1),
+                Some(_) => {
+                    let granted = replica.granted();
+                    at_work += usize::from(!granted.is_empty());
+                    granted.into_iter().for_each(|shard| writers[usize::from(shard)] += 1);
+                }
                 None => replica.passes.clear(),
             }
         }
         self.violated |= writers.iter().any(|count| *count > 1);
+        self.most_at_work = self.most_at_work.max(at_work);
     }
 }
 

@@ -60,30 +60,34 @@ impl World {
     }
 }
 
-fn survives_a_storm(seed: u64, size: usize, length: Tick) {
+/// Returns the most replicas that were at work at once during the storm.
+fn survives_a_storm(seed: u64, size: usize, length: Tick) -> usize {
     let mut world = World::new(seed, WITHIN_THE_MARGIN);
     world.storm(size, length);
+    let at_work = world.most_at_work;
     assert!(!world.violated, "seed {seed} with {size} replicas");
     world.replicas.retain(|replica| matches!(replica.role, Role::Member(_)));
     world.start(true);
     world.settle();
+    at_work
 }
 
 #[test]
 fn no_shard_ever_has_two_writers_and_all_are_shared_evenly_in_the_end() {
-    (0..20).for_each(|seed| survives_a_storm(seed, 2 + seed as usize % 4, 200 * SECOND));
+    (0..20).for_each(|seed| _ = survives_a_storm(seed, 2 + seed as usize % 4, 200 * SECOND));
 }
 
 #[test]
 fn the_same_holds_for_a_hundred_replicas() {
-    survives_a_storm(0, 100, 40 * SECOND);
+    let at_work = survives_a_storm(0, 100, 40 * SECOND);
+    assert!(at_work >= 30, "with {at_work} at work, the storm has put little to the test");
 }
 
 #[test]
 #[ignore = "takes minutes"]
 fn the_same_holds_for_many_seeds_and_sizes() {
-    (0..1000).for_each(|seed| survives_a_storm(seed, 2 + seed as usize % 6, 300 * SECOND));
-    [10, 11, 12, 25, 50, 100].into_iter().for_each(|size| survives_a_storm(size as u64, size, 300 * SECOND));
+    (0..1000).for_each(|seed| _ = survives_a_storm(seed, 2 + seed as usize % 6, 300 * SECOND));
+    [10, 11, 12, 25, 50, 100].into_iter().for_each(|size| _ = survives_a_storm(size as u64, size, 300 * SECOND));
 }
 
 #[test]

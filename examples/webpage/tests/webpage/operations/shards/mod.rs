@@ -11,7 +11,7 @@ use trimtab_cluster::{Fault, Match};
 use super::{Replica, holder, in_time};
 use crate::support::{Rig, eventually};
 
-/// Enough for each of three replicas to get some, but once in 50,000 runs.
+/// Enough for each of three replicas to get some, but once in 19,000 runs.
 const PAGES: usize = 27;
 const SHARDED: &str = "--sharded";
 const BRIEF: [&str; 3] = [
