@@ -34,17 +34,19 @@ impl Split {
         if coverage.bodies.is_some() || self.shared_kinds.contains(&kind) {
             return false;
         }
-        let as_primary = self.primaries.contains(&kind).then(|| object.key.shard());
-        let mut shards = as_primary.into_iter().chain(self.owner_of(object).map(|owner| owner.shard())).peekable();
-        shards.peek().is_some()
-            && shards.all(|shard| !self.held.contains(&shard))
+        let as_primary = self.primaries.contains(&kind).then(|| self.held.contains(&object.key.shard()));
+        let mut roles = as_primary.into_iter().chain(self.may_be_our_child(object)).peekable();
+        roles.peek().is_some()
+            && roles.all(|is_ours| !is_ours)
             && !self.shared_objects.contains(&Address { kind, key: object.key.clone() })
     }
 
-    /// Only an owner reference gives the primary's name, so a child without one is whole in every replica.
-    fn owner_of(&self, child: &Object) -> Option<Key> {
+    /// `None` if it is no child at all. Only an owner reference gives the primary's name, so a child without one may be
+    /// any replica's.
+    fn may_be_our_child(&self, child: &Object) -> Option<bool> {
         let namespaced = *self.controllers.get(&child.claim.as_ref()?.controller)?;
-        Some(Key::new(child.key.namespace().filter(|_| namespaced), &child.claimant_name()?))
+        let owner = child.claimant_name().map(|name| Key::new(child.key.namespace().filter(|_| namespaced), &name));
+        Some(owner.is_none_or(|owner| self.held.contains(&owner.shard())))
     }
 }
 

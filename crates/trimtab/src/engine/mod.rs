@@ -218,6 +218,10 @@ impl<M: Default> Engine<M> {
     }
 
     fn admit(&mut self, controller: ControllerId, object: &Object, cause: Cause) {
+        // A stub may not even have the right name. If it is ours, the list that makes it whole admits it.
+        if object.is_stub() {
+            return;
+        }
         // Another replica's primary is followed only if its farewell could fall to this one.
         if !self.portion.includes(&object.key) && !self.controllers[controller].departures.are_wanted() {
             return;

@@ -106,3 +106,141 @@ impl<M: Default> Engine<M> {
         self.replace(id);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        collections::{BTreeMap, BTreeSet},
+        sync::Arc,
+        time::{Duration, Instant},
+    };
+
+    use fastrand::Rng;
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{
+        cache::{Cache, WatchId},
+        engine::{Ending, Next, Start, Terms},
+        format,
+        interest::Lens,
+        kind::{Address, Kind, KindId},
+        object::{Claim, Object},
+        queue::Backoff,
+        shard::Shard,
+    };
+
+    /// One replica, and the server that it watches.
+    struct Bench {
+        engine: Engine<()>,
+        kind: KindId,
+        watch: WatchId,
+        stored: BTreeMap<Key, Arc<Object>>,
+        version: u64,
+    }
+
+    impl Bench {
+        fn new() -> Self {
+            let mut cache = Cache::default();
+            let kind = cache.add_kind(&Kind::of::<ConfigMap>());
+            let watch = cache.add_watch(kind, None);
+            let backoff = Backoff { first: Duration::ZERO, longest: Duration::ZERO };
+            let terms = Terms { kind, lens: Lens::Whole, mappers: vec![], needs: vec![kind], workers: 4, backoff };
+            let mut engine = Engine::new(cache, vec![terms], Rng::with_seed(1));
+            engine.shard(0, "ours");
+            let mut bench = Self { engine, kind, watch, stored: BTreeMap::new(), version: 1 };
+            bench.list();
+            bench
+        }
+
+        fn list(&mut self) {
+            self.engine.feed(self.watch, Store::begin_list);
+            for object in self.stored.values() {
+                self.engine.feed(self.watch, |store| store.listed(object.clone()));
+            }
+            self.engine.feed(self.watch, |store| store.end_list(self.version.to_string().as_str().into()));
+        }
+
+        /// Creates or edits an object or, without `metadata`, deletes it.
+        fn write(&mut self, key: &Key, metadata: Option<Value>) {
+            self.version += 1;
+            let (deleted, version) = (metadata.is_none(), self.version.to_string());
+            let uid = self.stored.remove(key).map_or(version.clone(), |old| old.uid.to_string());
+            let mut body = json!({"metadata": metadata, "data": {"edition": version}});
+            let identity = [("namespace", "n"), ("name", key.name()), ("uid", &uid), ("resourceVersion", &version)];
+            identity.into_iter().for_each(|(field, value)| body["metadata"][field] = value.into());
+            let object = Object::from_value(&body);
+            self.stored.extend((!deleted).then(|| (key.clone(), object.clone())));
+            self.engine.feed(self.watch, |store| store.watched(object, deleted));
+        }
+
+        /// As the dispatcher does it.
+        fn hold(&mut self, shards: &Shards) {
+            self.engine.offer_shards(shards);
+            if self.engine.has_new_shards() {
+                self.engine.accept_shards();
+                self.list();
+            }
+        }
+
+        fn finish(&mut self, pass: Start<()>) {
+            self.engine.finish(pass.id, Ending { complete: true, next: Next::Never }, (), Instant::now());
+        }
+    }
+
+    #[test]
+    fn a_replica_follows_and_serves_just_the_primaries_of_its_shards_however_those_come_and_go() {
+        for seed in 0..200 {
+            let (mut rng, mut bench, mut held) = (Rng::with_seed(seed), Bench::new(), Shards::new());
+            let (mut running, mut served) = (Vec::new(), BTreeMap::new());
+            for _ in 0..60 {
+                let key = Key::new(Some("n"), &rng.u8(..8).to_string());
+                match rng.u8(..8) {
+                    0 => {
+                        held = (0..=Shard::MAX).filter(|_| rng.bool()).collect();
+                        // Another replica may have been at work on the rest.
+                        served.retain(|key: &Key, _| {
+                            held.contains(&key.shard()) || running.iter().any(|it: &Start<()>| it.object.key == *key)
+                        });
+                        bench.hold(&held);
+                    }
+                    1 => bench.write(&key, None),
+                    2 | 3 => bench.write(&key, Some(json!({}))),
+                    4 | 5 if !running.is_empty() => bench.finish(running.swap_remove(rng.usize(..running.len()))),
+                    _ => {
+                        let Some(pass) = bench.engine.poll_pass(Instant::now()) else { continue };
+                        assert!(held.contains(&pass.object.key.shard()) && !pass.object.is_stub(), "seed {seed}");
+                        served.insert(pass.object.key.clone(), pass.object.clone());
+                        running.push(pass);
+                    }
+                }
+            }
+            running.into_iter().for_each(|pass| bench.finish(pass));
+            while let Some(pass) = bench.engine.poll_pass(Instant::now()) {
+                served.insert(pass.object.key.clone(), pass.object.clone());
+                bench.finish(pass);
+            }
+            assert!(!bench.engine.has_work(), "seed {seed}: the dispatcher would sleep with primaries in line");
+
+            let ours: BTreeSet<_> = bench.stored.keys().filter(|key| held.contains(&key.shard())).collect();
+            let followed: BTreeSet<_> = bench.engine.primaries.iter().map(|(_, primary)| &primary.key).collect();
+            assert_eq!(followed, ours, "seed {seed}");
+            let is_served = |key: &Key| served.get(key).is_some_and(|seen| seen.is(&bench.stored[key]));
+            assert!(ours.into_iter().all(is_served), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_child_with_no_owner_reference_is_whole_even_if_it_is_another_replicas_primary() {
+        let (mut bench, key) = (Bench::new(), Key::new(Some("n"), "child"));
+        let mut is_whole = |controller, references: Value| {
+            let claim = json!({format::CLAIM: Claim::annotation(controller, "7", &key)});
+            bench.write(&key, Some(json!({"annotations": claim, "ownerReferences": references})));
+            !bench.engine.cache().get(&Address { kind: bench.kind, key: key.clone() }).unwrap().is_stub()
+        };
+        assert!(is_whole("ours", json!([])));
+        assert!(!is_whole("ours", json!([{"name": "parent", "uid": "7"}])));
+        assert!(!is_whole("another-operators", json!([])));
+    }
+}
