@@ -16,7 +16,7 @@ use crate::{
     kind::Kind,
     object::View,
     pass::Pass,
-    preview::{Mask, Rehearsal, Stop},
+    preview::{Rehearsal, Stop},
     queue::Cause,
 };
 
@@ -40,17 +40,17 @@ impl Operator {
         _ = assembly.shared.rehearsal.set(rehearsal.clone());
         let _attached = assembly.sources.attach(&assembly.shared, &assembly.plans).map_err(OperatorError::Invalid)?;
 
-        let (mut mask, mut served) = (Mask::default(), HashSet::default());
+        let mut served = HashSet::default();
         let work = async {
             assembly.until_listed().await?;
-            assembly.sources.poll_during(&Fence::ALWAYS_OPEN, assembly.pass_over_all(&mut mask, &mut served)).await;
+            assembly.sources.poll_during(&Fence::ALWAYS_OPEN, assembly.pass_over_all(&rehearsal, &mut served)).await;
             Ok(())
         };
         tokio::select! {
             never = assembly.list_once() => match never {},
             done = work => done?,
         }
-        Ok(Preview::new(&rehearsal, mask, assembly.stops(), served.len()).await)
+        Ok(Preview::new(&rehearsal, assembly.stops(), served.len()).await)
     }
 }
 
@@ -93,7 +93,7 @@ impl Assembly {
     }
 
     /// `served` gains the UID of each primary that was not left alone.
-    async fn pass_over_all(&self, mask: &mut Mask, served: &mut HashSet<Arc<str>>) {
+    async fn pass_over_all(&self, rehearsal: &Rehearsal, served: &mut HashSet<Arc<str>>) {
         let (shared, secret) = (&self.shared, Kind::of::<Secret>());
         let (mut passes, mut counts) = (JoinSet::new(), HashMap::<_, u32>::default());
         loop {
@@ -117,7 +117,7 @@ impl Assembly {
             }
             let Some(ended) = passes.join_next().await else { return };
             let (secrets, uid) = ended.unwrap_or_default();
-            secrets.iter().for_each(|shown| mask.learn(View::new(&secret, shown).json()));
+            secrets.iter().for_each(|shown| rehearsal.mask.lock().learn(View::new(&secret, shown).json()));
             served.extend(uid);
         }
     }

@@ -14,6 +14,10 @@ impl Pass {
         // There is no status left to write.
         self.state.lock().superseded = true;
         let Some(cleanup) = &self.plan.controls.on_deleted else { return Ok(Verdict::Skipped) };
+        // A plan watches nothing, so what has left its view is still in the cluster.
+        if self.shared.rehearsal.get().is_some() {
+            return Ok(Verdict::Skipped);
+        }
         // Pausing and then deleting is how a primary is moved elsewhere with all that it has made.
         let last = self.primary();
         if is_paused(&last) || !self.served(&last).await? || !self.is_deleted().await? {

@@ -123,6 +123,10 @@ impl Pass {
         let held = self.primary().metadata().finalizers;
         let mut verdict = Verdict::Skipped;
         if let Some(finalizer) = self.plan.finalizer.as_ref().filter(|finalizer| held.contains(&finalizer.name)) {
+            // A cleanup destroys, and may do so outside the context.
+            if self.shared.rehearsal.get().is_some_and(|plan| plan.pretends_to_delete(&self.primary().uid)) {
+                return Err(Error::wait("a plan does not clean up after an object that it only pretends to delete"));
+            }
             let cleanup = self.call(&finalizer.cleanup).await?;
             if cleanup == Cleanup::Done {
                 self.check_nothing_external_is_left()?;

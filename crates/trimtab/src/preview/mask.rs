@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
 use super::{
@@ -29,10 +30,14 @@ impl Mask {
     /// Takes a Secret that a pass was shown.
     pub(crate) fn learn(&mut self, secret: &Value) {
         let is_new = is_pretended(secret);
-        for (key, stored) in secret["data"].as_object().into_iter().flatten() {
+        let entries =
+            |field: &str| secret[field].as_object().into_iter().flatten().map(|(key, value)| (key, text(value)));
+        // One that the server has not seen may still have the form in which it was sent.
+        let unseen = entries("stringData").map(|(key, value)| (key, BASE64_STANDARD.encode(value)));
+        for (key, stored) in entries("data").map(|(key, value)| (key, value.to_owned())).chain(unseen) {
             let stand_in =
                 (is_new, format!("[{}{key} of Secret {}]", if is_new { "new " } else { "" }, key_of(secret)));
-            for spelling in spellings_of(text(stored)) {
+            for spelling in spellings_of(&stored) {
                 // Of several Secrets with one value, a real one is named, and the same whichever pass ended first.
                 let known = self.0.entry(spelling).or_insert_with(|| stand_in.clone());
                 *known = stand_in.clone().min(std::mem::take(known));

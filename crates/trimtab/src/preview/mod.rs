@@ -13,7 +13,7 @@ use std::{collections::BTreeSet, fmt};
 use serde_json::Value;
 
 use self::rehearsal::Pretence;
-pub(crate) use self::{mask::Mask, rehearsal::Rehearsal};
+pub(crate) use self::rehearsal::Rehearsal;
 use crate::{
     format,
     json::{self, items, map_at},
@@ -56,8 +56,9 @@ pub(crate) struct Stop {
 }
 
 impl Preview {
-    pub(crate) async fn new(rehearsal: &Rehearsal, mut mask: Mask, mut stops: Vec<Stop>, primaries: usize) -> Self {
+    pub(crate) async fn new(rehearsal: &Rehearsal, mut stops: Vec<Stop>, primaries: usize) -> Self {
         let pretences = rehearsal.take_pretences().await;
+        let mut mask = std::mem::take(&mut *rehearsal.mask.lock());
         mask.learn_from(&pretences);
         let masker = mask.finish();
         let mut changes: Vec<_> = pretences.into_iter().flat_map(|it| Change::all_of(it, &masker)).collect();
@@ -68,6 +69,7 @@ impl Preview {
             lines: Vec::new(),
         }));
         changes.sort();
+        stops.iter_mut().for_each(|stop| stop.why = masker.text(&stop.why));
         stops.sort();
         Self { changes, stops, primaries }
     }
@@ -86,7 +88,6 @@ impl Preview {
 impl Change {
     /// Two, if the object would be deleted and made again.
     fn all_of(Pretence { cluster, real, now, unchecked, .. }: Pretence, masker: &mask::Masker) -> Vec<Self> {
-        let is_marked = |object: &Value| object["metadata"]["deletionTimestamp"].is_string();
         let change = |action, object: &Value, old: Option<Value>, new: Option<Value>| {
             let key = key_of(object);
             let owner = items(&object["metadata"]["ownerReferences"]).iter().find(|owner| owner["controller"] == true);
@@ -120,6 +121,10 @@ impl Change {
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
+}
+
+fn is_marked(object: &Value) -> bool {
+    object["metadata"]["deletionTimestamp"].is_string()
 }
 
 fn key_of(object: &Value) -> Key {

@@ -14,7 +14,7 @@ use std::{
 
 use http::{
     Method, Request, Response, StatusCode,
-    header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER},
+    header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, UPGRADE},
     request::Parts,
 };
 use kube::client::Body;
@@ -23,10 +23,11 @@ use percent_encoding::utf8_percent_encode;
 use serde_json::{Value, json};
 
 use super::{
-    Action,
+    Action, is_marked,
+    mask::Mask,
     target::Target,
     text,
-    write::{Refusal, Verb, Write, absence, refusal},
+    write::{Refusal, Verb, Write, absence},
 };
 use crate::{
     api::{JSON, UNSAFE_IN_PATH},
@@ -36,6 +37,10 @@ use crate::{
 
 /// The server's have 64 bits.
 const FIRST_VERSION: u128 = 1 << 64;
+
+/// The subresources that are known to heed a dry run. Any other may be an extension's action, which need not.
+const HEEDFUL: &[&str] =
+    &["", "approval", "binding", "ephemeralcontainers", "eviction", "finalize", "resize", "scale", "token"];
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 /// The status and the body, whether or not it is a success.
@@ -49,6 +54,9 @@ pub(crate) struct Rehearsal {
     created: Mutex<BTreeSet<(String, String)>>,
     /// What is no write to an object, each with the key that it is sorted by.
     others: Mutex<BTreeSet<(Key, Action, String)>>,
+    /// The UIDs of the objects whose deletion is only pretended.
+    doomed: Mutex<BTreeSet<String>>,
+    pub(crate) mask: Mutex<Mask>,
     versions: AtomicU64,
 }
 
@@ -93,6 +101,10 @@ impl Rehearsal {
         self.others.lock().insert((primary.clone(), action, title));
     }
 
+    pub(crate) fn pretends_to_delete(&self, uid: &str) -> bool {
+        self.doomed.lock().contains(uid)
+    }
+
     pub(super) fn take_others(&self) -> BTreeSet<(Key, Action, String)> {
         std::mem::take(&mut self.others.lock())
     }
@@ -113,9 +125,12 @@ impl Rehearsal {
     ) -> Result<Response<Body>, Failure> {
         let path = request.uri().path().to_owned();
         let place = Target::parse(cluster, &path);
-        if request.method() == Method::GET {
+        // `exec`, `attach` and `portforward` begin as a GET.
+        if request.method() == Method::GET && !request.headers().contains_key(UPGRADE) {
+            let is_a_secret = place.as_ref().is_some_and(|(target, _)| target.is_secret() && !target.name.is_empty());
             return match self.read(place).await {
                 Some(answer) => respond(answer),
+                None if is_a_secret => self.read_secret(server, request).await,
                 None => Ok(server.send(request).await?),
             };
         }
@@ -127,21 +142,26 @@ impl Rehearsal {
             text(&body["metadata"]["name"]).clone_into(&mut target.name);
         }
         respond(match subresource {
+            _ if head.method == Method::GET => uncallable(&path),
             "" | "status" if !target.name.is_empty() => {
                 self.write(server, &head, target, Write::new(&head, subresource == "status", body)).await?
             }
-            // What is behind these knows of no dry run.
-            "proxy" | "exec" | "attach" | "portforward" => {
-                refusal(StatusCode::FORBIDDEN, "Forbidden", "cannot be called in a plan", &target)
-            }
-            _ => {
+            _ if HEEDFUL.contains(&subresource) => {
                 if !target.collection.ends_with("reviews") {
                     let key = Key::new(target.namespace.as_deref(), &target.name);
                     self.note(&key, Action::Change, format!("whatever {} {path} does", head.method));
                 }
                 dry_run(server, &head, body).await?
             }
+            _ => uncallable(&path),
         })
+    }
+
+    /// A pass that asks through the client shows its Secret to no cache.
+    async fn read_secret(&self, server: &kube::Client, request: Request<Body>) -> Result<Response<Body>, Failure> {
+        let (code, secret) = exchange(server, request).await?;
+        self.mask.lock().learn(&secret);
+        respond((code, secret))
     }
 
     /// `None` leaves it to the server.
@@ -178,6 +198,9 @@ impl Rehearsal {
         let life = serde_json::from_str::<Object>(&packed.0)?.life;
         let is_gone = life == Life::Released || (write.verb == Verb::Delete && life == Life::Alive);
         pretence.now = (!is_gone).then_some(packed);
+        if write.verb == Verb::Delete && !pretence.real.as_ref().is_some_and(|real| is_marked(&real.unpack())) {
+            self.doomed.lock().insert(text(&result["metadata"]["uid"]).into());
+        }
         if pretence.real.is_none() {
             self.created.lock().insert((target.name, text(&result["kind"]).to_lowercase()));
         }
@@ -273,6 +296,11 @@ impl Rehearsal {
 
 pub(super) fn is_pretended(object: &Value) -> bool {
     text(&object["metadata"]["resourceVersion"]).parse().is_ok_and(|version: u128| version >= FIRST_VERSION)
+}
+
+fn uncallable(path: &str) -> Answer {
+    let message = format!("{path} has no dry run, so a plan cannot call it");
+    (StatusCode::FORBIDDEN, json!({"status": "Failure", "code": 403, "reason": "Forbidden", "message": message}))
 }
 
 /// The only way by which anything but a GET reaches the server.

@@ -120,7 +120,7 @@ pub(super) fn absence(target: &Target) -> Refusal {
     refusal(StatusCode::NOT_FOUND, "NotFound", "not found", target)
 }
 
-pub(super) fn refusal(code: StatusCode, reason: &str, why: &str, Target { name, .. }: &Target) -> Refusal {
+fn refusal(code: StatusCode, reason: &str, why: &str, Target { name, .. }: &Target) -> Refusal {
     let message = format!("{name:?} {why}");
     let status = json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code.as_u16(),
         "reason": reason, "message": message, "details": {"name": name}});

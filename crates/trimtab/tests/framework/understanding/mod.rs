@@ -1,6 +1,7 @@
 //! `plan` and `explain`.
 
 mod explain;
+mod harmless;
 mod plan;
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
