@@ -12,6 +12,7 @@ mod keeper;
 mod metrics;
 mod options;
 mod registration;
+mod room;
 mod routes;
 mod server;
 mod tls;

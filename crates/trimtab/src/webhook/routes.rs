@@ -9,10 +9,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use prometheus_client::registry::Registry;
 use serde::{Deserialize, de::DeserializeOwned};
-use tokio::{
-    sync::{Semaphore, SemaphorePermit},
-    time::timeout,
-};
+use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 
 use super::{
     Webhooks,
@@ -20,16 +17,14 @@ use super::{
     conversion::{self, Converter},
     metrics::WebhookMetrics,
     registration::TIMEOUT_SECONDS,
+    room::{MIB, Room},
 };
 use crate::{Error, error::contain};
 
-const MIB: u32 = 1 << 20;
 /// Room for an object and its predecessor at the 3 MiB that the API server takes.
 const ADMISSION_LIMIT: u32 = 7 * MIB;
 /// A whole list is converted in one request.
 const CONVERSION_LIMIT: u32 = 64 * MIB;
-/// For the bodies of all requests together.
-const BUDGET: u32 = 2 * CONVERSION_LIMIT;
 /// For a body to arrive, and then for a function to answer. It is short enough for the API server to hear why.
 const PATIENCE: Duration = Duration::from_secs(TIMEOUT_SECONDS - 1);
 
@@ -39,7 +34,7 @@ pub(super) struct Routes {
     hooks: Vec<(String, Hook)>,
     converters: Arc<[Converter]>,
     client: kube::Client,
-    budget: Semaphore,
+    room: Room,
     metrics: WebhookMetrics,
 }
 
@@ -51,13 +46,13 @@ impl Routes {
             hooks: webhooks.hooks.into_iter().map(|hook| (hook.path(), hook)).collect(),
             converters: webhooks.converters.into(),
             client,
-            budget: Semaphore::new(BUDGET as usize),
+            room: Room::new(),
         }
     }
 
     /// Waits until no request is being answered.
     pub(super) async fn idle(&self) {
-        _ = self.budget.acquire_many(BUDGET).await;
+        self.room.until_empty().await;
     }
 
     pub(super) async fn answer(&self, request: Request<Incoming>) -> http::Result<Response<String>> {
@@ -88,10 +83,12 @@ impl Routes {
     }
 
     async fn convert(&self, request: Request<Incoming>) -> Result<String, Refusal> {
-        let (body, _room) = self.read(request, CONVERSION_LIMIT).await?;
+        let (body, room) = self.read(request, CONVERSION_LIMIT).await?;
         let (converters, panics) = (self.converters.clone(), self.metrics.panics.clone());
         // A long list takes long enough to hold up the watches.
         let work = tokio::task::spawn_blocking(move || {
+            // This goes on even if the caller hangs up.
+            let _room = room;
             let request: conversion::Request = parse(&body, "a ConversionReview")?;
             drop(body);
             let uid = request.uid.clone();
@@ -109,7 +106,7 @@ impl Routes {
         Error::retry(PANICKED)
     }
 
-    async fn read(&self, request: Request<Incoming>, limit: u32) -> Result<(Bytes, SemaphorePermit<'_>), Refusal> {
+    async fn read(&self, request: Request<Incoming>, limit: u32) -> Result<(Bytes, OwnedSemaphorePermit), Refusal> {
         if request.method() != Method::POST {
             return Err((StatusCode::METHOD_NOT_ALLOWED, "a webhook takes only POST".into()));
         }
@@ -120,7 +117,7 @@ impl Routes {
         let length = request.body().size_hint().exact().map_or(Ok(limit), u32::try_from);
         let length = length.ok().filter(|length| *length <= limit).ok_or_else(too_large)?;
         let reading = async {
-            let room = self.budget.acquire_many(length).await.map_err(internal)?;
+            let room = self.room.reserve(length).await.map_err(internal)?;
             match Limited::new(request.into_body(), limit as usize).collect().await {
                 Ok(body) => Ok((body.to_bytes(), room)),
                 Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
