@@ -126,9 +126,9 @@ pub(crate) fn conversion_service(operator: &str) -> String {
     format!("{operator}-conversion")
 }
 
-/// Both webhook configurations. They have no namespace, and installations that watch different ones need one each.
-#[cfg(feature = "webhooks")]
-pub(crate) fn webhook_configuration(operator: &str, extent: &crate::scope::Extent) -> String {
+/// Webhook configurations, and roles outside the watched namespaces. Installations that watch different namespaces
+/// have those places in common, and need an object each.
+pub(crate) fn installation(operator: &str, extent: &crate::scope::Extent) -> String {
     extent.watches().flatten().next().map_or(operator.into(), |first| format!("{operator}.{first}"))
 }
 
@@ -147,7 +147,7 @@ mod tests {
         assert_eq!([&webhook_secret("a"), WEBHOOK_CERTIFICATES], ["a-webhook", "certificates.json"]);
         assert_eq!([webhook_service("a"), conversion_service("a")], ["a-webhook", "a-conversion"]);
         let extents = [crate::scope::Extent::All, crate::scope::Extent::Named(["c".into(), "b".into()].into())];
-        assert_eq!(extents.map(|extent| webhook_configuration("a", &extent)), ["a", "a.b"]);
+        assert_eq!(extents.map(|extent| installation("a", &extent)), ["a", "a.b"]);
     }
 
     #[test]

@@ -55,7 +55,7 @@ impl Chart {
         let template = |objects: &[Value]| -> Result<String> {
             let text = to_yaml(objects)?.replace("{{", r#"{{ "{{" }}"#);
             // Unquoted, a namespace such as `123` would be a number.
-            let text = text.replace(&format!(": {namespace}\n"), ": {{ .Release.Namespace | quote }}\n");
+            let text = text.replace(&format!(" {namespace}\n"), " {{ .Release.Namespace | quote }}\n");
             Ok(values.keys().fold(text.replace(&namespace, "{{ .Release.Namespace }}"), |text, name| {
                 text.replace(&format!("{mark}-{name}-value"), &format!("{{{{ .Values.{name} | toJson }}}}"))
             }))
@@ -68,5 +68,22 @@ impl Chart {
             ("templates/crds.yaml", template(&crds)?),
             ("templates/operator.yaml", template(&objects)?),
         ])))
+    }
+}
+
+#[cfg(all(test, feature = "webhooks"))]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+
+    use super::*;
+    use crate::webhook::Webhook;
+
+    #[test]
+    fn the_namespace_is_quoted_in_a_list_too() {
+        let operator = Operator::new("a").webhook(Webhook::validating(async |_: Pod, _| Ok(())));
+        let (namespace, image, args) = Default::default();
+        let install = Install { namespace, image, args, replicas: 1, probe_port: None, metrics_port: None };
+        let text = &Chart::of(&operator, install).unwrap().0["templates/operator.yaml"];
+        assert!(text.contains("- {{ .Release.Namespace | quote }}\n"), "{text}");
     }
 }

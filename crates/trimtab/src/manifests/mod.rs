@@ -36,8 +36,9 @@ impl Operator {
         }
         let mut objects = self.crds().iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?;
         let account = Account { name, namespace: &install.namespace };
+        let extent = self.settings.extent.borrow().clone();
         objects.push(account.object());
-        objects.extend(account.roles(name, &self.permissions()));
+        objects.extend(account.roles(name, &extent, &self.permissions()));
         objects.push(self.deployment(install));
         #[cfg(feature = "webhooks")]
         self.install_webhooks(&mut objects, &install.namespace)?;

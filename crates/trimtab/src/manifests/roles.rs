@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::metadata;
-use crate::permission::{Permissions, Place, Target, Verbs};
+use crate::{
+    format,
+    permission::{Permissions, Place, Target, Verbs},
+    scope::Extent,
+};
 
 const GROUP: &str = "rbac.authorization.k8s.io";
 const API_VERSION: &str = "rbac.authorization.k8s.io/v1";
@@ -22,12 +26,16 @@ impl Account<'_> {
         json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
     }
 
-    /// A role called `name` for each place, and its binding.
-    pub(crate) fn roles(&self, name: &str, permissions: &Permissions) -> Vec<Value> {
+    /// A role for each place, and its binding. It is called `name` where `extent` is watched.
+    pub(crate) fn roles(&self, name: &str, extent: &Extent, permissions: &Permissions) -> Vec<Value> {
         let mut objects = Vec::new();
         for (place, targets) in &permissions.0 {
-            // The operator's own namespace may be a watched one too, and a chart cannot know.
-            let name = if *place == Place::Home { format!("{name}-internal") } else { name.to_owned() };
+            let name = match place {
+                // The operator's own namespace may be a watched one too, and a chart cannot know.
+                Place::Home => format!("{name}-internal"),
+                Place::Namespace(this) if extent.watches().flatten().any(|watched| watched == this) => name.to_owned(),
+                _ => format::installation(name, extent),
+            };
             let kind = if *place == Place::Cluster { "ClusterRole" } else { "Role" };
             let metadata = metadata(self.name, &name, place.namespace(self.namespace));
             objects
@@ -58,4 +66,22 @@ fn rules(targets: &BTreeMap<Target, Verbs>) -> Vec<Value> {
         rule
     };
     alike.into_iter().map(rule).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn installations_that_watch_different_namespaces_share_no_role() {
+        let names = |extent: Extent| {
+            let (mut permissions, watched) = (Permissions::default(), extent.watches().flatten().chain(["vault"]));
+            let places: Vec<_> = watched.map(|name| Place::Namespace(name.into())).chain([Place::Cluster]).collect();
+            permissions.grant(&places, &Target { group: "".into(), resource: "pods".into(), name: None }, &["get"]);
+            let roles = Account { name: "op", namespace: "home" }.roles("op", &extent, &permissions);
+            roles.iter().step_by(2).map(|role| role["metadata"]["name"].clone()).collect::<Vec<_>>()
+        };
+        assert_eq!(names(Extent::Named(["a".into(), "b".into()].into())), ["op.a", "op", "op", "op.a"]);
+        assert_eq!(names(Extent::All), ["op", "op"]);
+    }
 }

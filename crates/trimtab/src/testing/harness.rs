@@ -115,7 +115,7 @@ async fn grant_role(sandbox: &Sandbox, operator: &Operator) {
             sandbox.apply(Namespace { metadata, ..Default::default() }).await;
         }
     }
-    for role in (Account { name: &operator.name, namespace }).roles(namespace, &permissions) {
+    for role in (Account { name: &operator.name, namespace }).roles(namespace, &Extent::All, &permissions) {
         let role = Manifest::of("the role".as_ref(), &role).map_err(Error::terminal).or_fail("the role");
         role.apply(&sandbox.client, namespace).await.or_fail("cannot grant the role");
     }

@@ -67,7 +67,7 @@ impl Registration {
             let body = json!({
                 "apiVersion": kind.resource.api_version,
                 "kind": kind.resource.kind,
-                "metadata": {"name": format::webhook_configuration(&self.operator, &self.extent)},
+                "metadata": {"name": format::installation(&self.operator, &self.extent)},
                 "webhooks": entries,
             });
             (!entries.is_empty()).then_some((kind, body))
