@@ -13,6 +13,18 @@ pub(crate) fn printable(text: &str) -> String {
     })
 }
 
+pub(crate) fn printable_lines(text: &str) -> String {
+    text.lines().map(printable).collect::<Vec<_>>().join("\n")
+}
+
 pub(crate) fn counted(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn of_all_that_a_terminal_obeys_only_line_breaks_stay() {
+        assert_eq!(super::printable_lines("a\u{1b}[2J\nb\rc"), "a\\u{1b}[2J\nb\\rc");
+    }
 }

@@ -110,7 +110,7 @@ fn execute<A: Args>(matches: &ArgMatches, build: impl FnOnce(A) -> Operator) -> 
 }
 
 fn report(error: Error) -> ExitCode {
-    _ = writeln!(std::io::stderr(), "error: {error}");
+    _ = writeln!(std::io::stderr(), "error: {}", crate::text::printable_lines(&error.message));
     ExitCode::FAILURE
 }
 

@@ -15,7 +15,7 @@ use crate::{
     api::{Api, ApiError, Request},
     explain::Finding,
     metrics::RequestMetrics,
-    text::printable,
+    text::printable_lines,
 };
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -57,7 +57,7 @@ pub(super) async fn main(operator: &str, args: ExplainArgs) -> Result<()> {
         name.map(|name| format!("?name={}", form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>()));
     let mut pages = Vec::new();
     for (_, address, text) in answers.into_iter().filter(|(finding, ..)| *finding == best) {
-        let text = text.lines().map(printable).collect::<Vec<_>>().join("\n");
+        let text = printable_lines(&text);
         if best == Finding::Unknown {
             return Err(Error::terminal(text));
         }
