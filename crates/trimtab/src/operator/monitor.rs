@@ -119,6 +119,13 @@ impl Monitor {
         shared.until(|| shared.engine().passes_if_idle()).await;
     }
 
+    /// Whether there is a primary that the operator's selectors take in.
+    pub(crate) fn serves_any(&self) -> bool {
+        let is_left_out = |last: &crate::explain::Summary| last.outcome == crate::explain::Outcome::Skipped;
+        let Some(assembly) = self.assembly() else { return false };
+        assembly.shared.engine().memories().any(|(.., memory)| !memory.last.as_ref().is_some_and(is_left_out))
+    }
+
     /// Wakes the primaries that are `wanted`, by how their last pass fell short of ready. Returns how many they are.
     pub(crate) fn run_again(&self, wanted: impl Fn(Option<crate::Meaning>) -> bool) -> usize {
         let Some(assembly) = self.assembly() else { return 0 };

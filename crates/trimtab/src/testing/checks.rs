@@ -74,6 +74,7 @@ impl Trial {
     async fn settle_on_primaries(&self) {
         self.settle().await;
         assert!(self.survey().await.found.iter().any(|found| found.is_primary), "there is no primary to check");
+        assert!(self.monitor().serves_any(), "the operator serves no primary: do its selectors leave them all out?");
     }
 
     pub(super) async fn delete_primaries(&self) {

@@ -141,6 +141,16 @@ async fn a_check_of_nothing_does_not_pass() {
 }
 
 #[tokio::test]
+#[should_panic = "the operator serves no primary"]
+async fn a_check_of_primaries_that_a_selector_leaves_out_does_not_pass() {
+    let operator = || {
+        let controller = Controller::new("test", sound).owns::<ConfigMap>().owns::<Secret>();
+        Operator::new("test").controller(controller).namespace_selector("tenant=yes")
+    };
+    with_a_widget(Harness::new(operator).on(&CLUSTER)).await.assert_second_pass_writes_nothing().await;
+}
+
+#[tokio::test]
 #[should_panic = "the scenario leads to no write"]
 async fn a_sweep_of_nothing_does_not_pass() {
     sound_harness().assert_survives_crashes(async |_| {}).await;
