@@ -81,6 +81,12 @@ mod tests {
     }
 
     #[test]
+    fn a_fraction_that_is_read_back_is_no_change() {
+        let written = json!({"shares": (1..100).map(|n| 1.0 / f64::from(n)).collect::<Vec<_>>()});
+        assert_eq!(merge_patch(&serde_json::from_str(&written.to_string()).unwrap(), &written), None);
+    }
+
+    #[test]
     fn nulls_inside_lists_are_no_change() {
         assert_eq!(merge_patch(&json!({"list": [{"a": 1}]}), &json!({"list": [{"a": 1, "b": null}]})), None);
     }
