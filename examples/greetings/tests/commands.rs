@@ -78,7 +78,7 @@ async fn under_its_own_role_the_operator_completes_what_the_manifests_install() 
     let proxy = Proxy::start(cluster.config_for("system:serviceaccount:kube-public:greetings")).await.unwrap();
     let _operator = tokio::process::Command::new(PROGRAM)
         .args(["run", "--health-probe-bind-address=0", "--metrics-bind-address=0", "--webhook-namespace=kube-public"])
-        .arg("--webhook-bind-address=:0")
+        .arg("--webhook-bind-address=127.0.0.1:0")
         .env("KUBECONFIG", proxy.kubeconfig())
         .kill_on_drop(true)
         .spawn()
