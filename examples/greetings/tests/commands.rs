@@ -78,7 +78,8 @@ async fn under_its_own_role_the_operator_completes_what_the_manifests_install() 
     let proxy = Proxy::start(cluster.config_for("system:serviceaccount:kube-public:greetings")).await.unwrap();
     let _operator = tokio::process::Command::new(PROGRAM)
         .args(["run", "--health-probe-bind-address=0", "--metrics-bind-address=0", "--webhook-namespace=kube-public"])
-        .arg("--webhook-bind-address=127.0.0.1:0")
+        // On a loopback address it would register by URL, and not through the Services. Nothing calls this port.
+        .arg("--webhook-bind-address=:0")
         .env("KUBECONFIG", proxy.kubeconfig())
         .kill_on_drop(true)
         .spawn()
