@@ -119,16 +119,12 @@ impl<M: Default> Engine<M> {
 mod tests {
     use std::time::{Duration, Instant};
 
-    use k8s_openapi::api::core::v1::ConfigMap;
     use serde_json::json;
 
     use super::*;
     use crate::{
-        cache::{Cache, WatchId},
-        engine::{Ending, Next, Start, Terms},
-        interest::Lens,
-        kind::Kind,
-        queue::Backoff,
+        cache::WatchId,
+        engine::{Ending, Next, Start, fixture},
     };
 
     const DONE: Ending = Ending { complete: true, next: Next::Never };
@@ -143,12 +139,7 @@ mod tests {
 
     impl Bench {
         fn new() -> Self {
-            let mut cache = Cache::default();
-            let kind = cache.add_kind(&Kind::of::<ConfigMap>());
-            let watch = cache.add_watch(kind, None);
-            let backoff = Backoff { first: Duration::ZERO, longest: Duration::ZERO };
-            let terms = Terms { kind, lens: Lens::Whole, mappers: vec![], needs: vec![kind], workers: 2, backoff };
-            let mut engine = Engine::new(cache, vec![terms], fastrand::Rng::with_seed(1));
+            let (mut engine, _, watch) = fixture::engine(2);
             engine.hear_departures(0, true);
             engine.feed(watch, |store| {
                 store.begin_list();

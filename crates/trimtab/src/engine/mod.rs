@@ -1,6 +1,8 @@
 //! Cache, interests and queues joined: everything that decides who runs when, with no I/O and no clock.
 
 mod departure;
+#[cfg(test)]
+mod fixture;
 mod gate;
 mod inspect;
 #[cfg(test)]

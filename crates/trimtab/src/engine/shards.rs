@@ -112,22 +112,19 @@ mod tests {
     use std::{
         collections::{BTreeMap, BTreeSet},
         sync::Arc,
-        time::{Duration, Instant},
+        time::Instant,
     };
 
     use fastrand::Rng;
-    use k8s_openapi::api::core::v1::ConfigMap;
     use serde_json::{Value, json};
 
     use super::*;
     use crate::{
-        cache::{Cache, WatchId},
-        engine::{Ending, Next, Start, Terms},
+        cache::WatchId,
+        engine::{Ending, Next, Start, fixture},
         format,
-        interest::Lens,
-        kind::{Address, Kind, KindId},
+        kind::{Address, KindId},
         object::{Claim, Object},
-        queue::Backoff,
         shard::Shard,
     };
 
@@ -142,12 +139,7 @@ mod tests {
 
     impl Bench {
         fn new() -> Self {
-            let mut cache = Cache::default();
-            let kind = cache.add_kind(&Kind::of::<ConfigMap>());
-            let watch = cache.add_watch(kind, None);
-            let backoff = Backoff { first: Duration::ZERO, longest: Duration::ZERO };
-            let terms = Terms { kind, lens: Lens::Whole, mappers: vec![], needs: vec![kind], workers: 4, backoff };
-            let mut engine = Engine::new(cache, vec![terms], Rng::with_seed(1));
+            let (mut engine, kind, watch) = fixture::engine(4);
             engine.shard(0, "ours");
             let mut bench = Self { engine, kind, watch, stored: BTreeMap::new(), version: 1 };
             bench.list();
