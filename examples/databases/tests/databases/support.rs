@@ -1,6 +1,6 @@
 //! A namespace, and an operator that reaches the cluster through the fault proxy and PostgreSQL through a relay.
 
-use std::{fmt::Debug, process::Stdio, sync::LazyLock, time::Duration};
+use std::{process::Stdio, sync::LazyLock, time::Duration};
 
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::{
@@ -10,6 +10,7 @@ use kube::{
 use serde_json::{Value, from_value, json};
 use tokio::process::{Child, Command};
 use tokio_postgres::{Client, Config, NoTls};
+pub(crate) use trimtab::testing::eventually;
 use trimtab_cluster::{Cluster, Postgres, Proxy};
 
 use crate::relay::Relay;
@@ -18,7 +19,6 @@ const PROGRAM: &str = env!("CARGO_BIN_EXE_databases");
 
 /// Only a test that is going to fail waits this long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
-const POLL: Duration = Duration::from_millis(25);
 
 static POSTGRES: LazyLock<Postgres> = LazyLock::new(|| Postgres::start().unwrap());
 static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
@@ -127,16 +127,4 @@ async fn connect(config: &Config) -> Result<Client, tokio_postgres::Error> {
     let (client, connection) = config.connect(NoTls).await?;
     tokio::spawn(connection);
     Ok(client)
-}
-
-/// Polls until `check` succeeds.
-pub(crate) async fn eventually<T, E: Debug>(mut check: impl AsyncFnMut() -> Result<T, E>) -> T {
-    let deadline = tokio::time::Instant::now() + PATIENCE;
-    loop {
-        match check().await {
-            Ok(found) => return found,
-            Err(last) => assert!(tokio::time::Instant::now() < deadline, "gave up waiting; last saw {last:#?}"),
-        }
-        tokio::time::sleep(POLL).await;
-    }
 }

@@ -1,13 +1,11 @@
 //! A namespace on the shared cluster, and `webpage` processes that reach it through the fault proxy.
 
 use std::{
-    fmt::Debug,
     fs,
     net::{SocketAddr, TcpListener},
     path::Path,
     process::Stdio,
     sync::LazyLock,
-    time::Duration,
 };
 
 use k8s_openapi::{
@@ -24,13 +22,10 @@ use tokio::{
     net::TcpStream,
     process::{Child, Command},
 };
+pub(crate) use trimtab::testing::eventually;
 use trimtab_cluster::{Cluster, Match, Proxy};
 
 pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_webpage");
-
-/// Only a test that is going to fail waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
-const POLL: Duration = Duration::from_millis(25);
 
 /// No controllers run here, so a Deployment's status is whatever a test says.
 pub(crate) static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| Cluster::builder().crd(crd()).start().unwrap());
@@ -178,16 +173,4 @@ pub(crate) async fn get(address: SocketAddr, path: &str) -> Option<(u16, String)
     stream.read_to_string(&mut answer).await.ok()?;
     let (head, body) = answer.split_once("\r\n\r\n")?;
     Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned()))
-}
-
-/// Polls until `check` succeeds. For outcomes only: the order of events is the proxy's job.
-pub(crate) async fn eventually<T, E: Debug>(mut check: impl AsyncFnMut() -> Result<T, E>) -> T {
-    let deadline = tokio::time::Instant::now() + PATIENCE;
-    loop {
-        match check().await {
-            Ok(found) => return found,
-            Err(last) => assert!(tokio::time::Instant::now() < deadline, "gave up waiting; last saw {last:#?}"),
-        }
-        tokio::time::sleep(POLL).await;
-    }
 }
