@@ -56,6 +56,7 @@ mod scope;
 mod shard;
 mod shared;
 mod signal;
+mod slack;
 mod source;
 mod sparse;
 #[cfg(feature = "testing")]

@@ -102,14 +102,23 @@ impl Shared {
     }
 
     pub(crate) fn feed<T>(&self, watch: WatchId, input: impl FnOnce(&mut Store) -> T) -> T {
-        let mut engine = self.engine();
+        self.feed_locked(&mut self.engine(), watch, input)
+    }
+
+    /// [`feed`](Self::feed) as one step with whatever else the caller does to the engine.
+    pub(crate) fn feed_locked<T>(
+        &self,
+        engine: &mut Engine<Memory>,
+        watch: WatchId,
+        input: impl FnOnce(&mut Store) -> T,
+    ) -> T {
         let state = |store: &Store| (store.mark().is_some(), store.sight().clone());
         let before = state(engine.cache().store(watch));
         engine.note_time(Instant::now());
         let output = engine.feed(watch, input);
         let after = state(engine.cache().store(watch));
         if after != before {
-            self.watches.get(watch).inspect(|watcher| watcher.set_synced(after.0));
+            self.watches.get(watch).inspect(|watcher| watcher.note_sight(after.0));
             self.listings.notify_waiters();
         }
         if engine.has_work() {
@@ -138,7 +147,7 @@ impl Shared {
     }
 }
 
-async fn until<T>(signal: &Notify, mut check: impl FnMut() -> Option<T>) -> T {
+pub(crate) async fn until<T>(signal: &Notify, mut check: impl FnMut() -> Option<T>) -> T {
     loop {
         let signalled = signal.notified();
         match check() {

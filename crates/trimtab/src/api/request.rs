@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Method, header};
+use http::{HeaderValue, Method, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::Value;
 
 use crate::{kind::Kind, object::Key, scope::Selection};
 
 /// Above the 34 s after which the server itself gives up on a write, so that its answer is heard.
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(40);
+const USUAL_PATH: usize = 128;
 pub(crate) const JSON: &str = "application/json";
+const APPLY: &str = "application/apply-patch+yaml";
 pub(crate) const UNSAFE_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 #[derive(Clone)]
@@ -35,7 +36,8 @@ impl Request {
     /// A list of `kind` in one namespace, or in all.
     pub(crate) fn list(kind: &Kind, namespace: Option<&str>) -> Self {
         let root = if kind.resource.group.is_empty() { "api" } else { "apis" };
-        let request = Self::at(format!("/{root}/{}", kind.resource.api_version));
+        let mut request = Self::at(String::with_capacity(USUAL_PATH));
+        request.path.extend(["/", root, "/", &kind.resource.api_version]);
         let request = match namespace {
             Some(namespace) => request.segment("namespaces").segment(namespace),
             None => request,
@@ -85,16 +87,18 @@ impl Request {
 
     /// A server-side apply. The server reads it as YAML, which refuses some characters that JSON takes as they are, and
     /// takes others for line breaks, to be folded. JSON has them only in strings, where both understand an escape.
-    pub(crate) fn applying(self, body: &Value) -> Self {
+    pub(crate) fn applying(self, json: String) -> Self {
         let needs_escape =
             |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
-        let json = body.to_string();
+        if json.is_ascii() && !json.contains('\u{7f}') {
+            return self.sending(Method::PATCH, APPLY, json);
+        }
         let (mut yaml, mut copied) = (String::with_capacity(json.len()), 0);
         for (at, odd) in json.char_indices().filter(|(_, c)| needs_escape(*c)) {
             yaml.extend([&json[copied..at], &format!("\\u{:04x}", u32::from(odd))]);
             copied = at + odd.len_utf8();
         }
-        self.sending(Method::PATCH, "application/apply-patch+yaml", yaml + &json[copied..])
+        self.sending(Method::PATCH, APPLY, yaml + &json[copied..])
     }
 
     pub(crate) fn within(self, deadline: Duration) -> Self {
@@ -102,12 +106,12 @@ impl Request {
     }
 
     pub(super) fn to_http(&self) -> http::Result<http::Request<kube::client::Body>> {
-        let uri = if self.query.is_empty() { self.path.clone() } else { format!("{}?{}", self.path, self.query) };
+        let uri = if self.query.is_empty() { self.path.clone() } else { [&self.path, "?", &self.query].concat() };
         http::Request::builder()
             .method(&self.method)
             .uri(uri)
-            .header(header::ACCEPT, self.accept)
-            .header(header::CONTENT_TYPE, self.content_type)
+            .header(header::ACCEPT, HeaderValue::from_static(self.accept))
+            .header(header::CONTENT_TYPE, HeaderValue::from_static(self.content_type))
             .body(self.body.clone().into())
     }
 }

@@ -3,15 +3,12 @@
 //! In a field set `f:name` is a field, `k:{…}` an item of a keyed list, `v:…` an item of a set, and `.` the container
 //! itself. An empty map is a leaf, owned whole. That is all the schema these comparisons need.
 
-use std::{
-    collections::BTreeSet,
-    fmt::{Display, Write},
-};
+use std::{collections::BTreeSet, fmt};
 
-use foldhash::HashMap;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::list::{Item, List};
 use crate::{
     format,
     json::{self, Raw, RawMap},
@@ -20,6 +17,7 @@ use crate::{
 
 /// Anyone can apply under our name, and so choose how deep a comparison recurses.
 const MAX_DEPTH: usize = 128;
+const FIELD: &[u8; 2] = b"f:";
 
 /// One way in which an object is not as a manager asks.
 #[derive(Debug, PartialEq, Serialize)]
@@ -63,9 +61,9 @@ pub(crate) fn differences(asked: &Value, manager: &str, status: bool, live: &Vie
     let applied = live.applied_by(manager, status);
     let api_version = live.kind.resource.api_version.as_str();
     if applied.is_none_or(|applied| applied.api_version.as_str().as_deref() != Some(api_version)) {
-        walk.found(Gap::Version, &api_version.into(), &Value::Null);
+        walk.found(&Path::Root, Gap::Version, &api_version.into(), &Value::Null);
     }
-    walk.value(asked, applied.map(|applied| applied.fields), live.raw());
+    walk.value(&Path::Root, asked, applied.map(|applied| applied.fields), live.raw());
     walk.differences
 }
 
@@ -123,169 +121,98 @@ fn text_holds(fields: Raw<'_>, path: &str, part: bool) -> bool {
         return !part || named(&members).next().is_some();
     }
     let list = List::new(&members);
-    let steps = named(&members).map(|(name, fields)| (format!(".{name}"), fields));
-    let mut steps = steps.chain(list.items.iter().map(|(id, fields)| (id.clone(), *fields)));
+    let steps = named(&members).map(|(name, fields)| (Path::Field(&Path::Root, name).to_string(), fields));
+    let mut steps = steps.chain(list.into_items());
     steps.any(|(step, fields)| path.strip_prefix(&step).is_some_and(|rest| text_holds(fields, rest, part)))
 }
 
-fn named<'m, 'a>(fields: &'m RawMap<'a>) -> impl Iterator<Item = (&'m str, Raw<'a>)> {
-    fields.iter().filter_map(|(key, fields)| Some((key.strip_prefix("f:")?, fields)))
+fn named<'m, 'a>(fields: &'m RawMap<'a>) -> impl Iterator<Item = (&'m [u8], Raw<'a>)> {
+    fields.after(FIELD)
 }
 
-/// The owned items of a keyed list or a set.
-struct List<'a> {
-    /// The fields that identify an item. None for a set, whose items identify themselves.
-    key_names: BTreeSet<String>,
-    items: HashMap<String, Raw<'a>>,
+/// Where a comparison is. It is spelt out only for a difference.
+enum Path<'a> {
+    Root,
+    Field(&'a Self, &'a [u8]),
+    Item(&'a Self, &'a str),
 }
 
-struct Item<'a> {
-    id: String,
-    fields: Raw<'a>,
-    value: Raw<'a>,
-}
-
-impl<'a> List<'a> {
-    fn new(fields: &RawMap<'a>) -> Self {
-        let mut list = Self { key_names: BTreeSet::new(), items: HashMap::default() };
-        let mut keys = Vec::new();
-        for (key, fields) in fields.iter() {
-            let Some((tag @ ("k:" | "v:"), json)) = key.split_at_checked(2) else { continue };
-            let key = Raw(json.as_bytes());
-            if let Some(names) = key.as_map().filter(|_| tag == "k:") {
-                list.key_names.extend(names.iter().map(|(name, _)| name.to_owned()));
-            }
-            keys.push((key, fields));
+impl fmt::Display for Path<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Root => Ok(()),
+            Self::Field(map, name) => write!(f, "{map}.{}", String::from_utf8_lossy(name)),
+            Self::Item(list, id) => write!(f, "{list}{id}"),
         }
-        list.items = keys.into_iter().map(|(key, fields)| (list.id_of_text(key), fields)).collect();
-        list
-    }
-
-    fn id(&self, item: &Value) -> String {
-        self.id_from(|| item.to_string(), |name| item.get(name))
-    }
-
-    fn id_of_text(&self, item: Raw<'_>) -> String {
-        let members = item.as_map().unwrap_or_default();
-        self.id_from(|| item.to_value().to_string(), |name| members.get(name).map(Raw::to_value))
-    }
-
-    fn id_from<V: Display>(&self, whole: impl FnOnce() -> String, part: impl Fn(&str) -> Option<V>) -> String {
-        if self.key_names.is_empty() {
-            return format!("[{}]", whole());
-        }
-        let mut id = String::with_capacity(64) + "[";
-        for (nth, (name, value)) in self.key_names.iter().filter_map(|name| Some((name, part(name)?))).enumerate() {
-            _ = write!(id, "{}{name}={value}", if nth == 0 { "" } else { "," });
-        }
-        id + "]"
-    }
-
-    /// Our items of `live`, in its order.
-    fn owned(&self, live: &[Raw<'a>]) -> Vec<Item<'a>> {
-        let item = |&value| {
-            let id = self.id_of_text(value);
-            Some(Item { fields: *self.items.get(&id)?, id, value })
-        };
-        live.iter().filter_map(item).collect()
-    }
-
-    /// For each item asked for, its place in `owned`.
-    fn pair(&self, asked: &[Value], owned: &[Item<'_>]) -> Vec<Option<usize>> {
-        let mut free: HashMap<&str, usize> = owned.iter().enumerate().map(|(at, item)| (&*item.id, at)).collect();
-        let mut places: Vec<_> = asked.iter().map(|item| free.remove(&*self.id(item))).collect();
-        // The server completes a key with defaults: `{port: 80}` is owned as port 80, protocol TCP.
-        let mut free: BTreeSet<usize> = free.into_values().collect();
-        for (item, place) in asked.iter().zip(&mut places).filter(|(_, place)| place.is_none()) {
-            let fits = |at: &usize| {
-                let live = owned[*at].value.as_map().unwrap_or_default();
-                let agrees = |name: &String| item[name].is_null() || live.at(name).is_same_as(&item[name]);
-                !self.key_names.is_empty() && self.key_names.iter().all(agrees)
-            };
-            *place = free.iter().copied().find(fits).inspect(|at| _ = free.remove(at));
-        }
-        places
     }
 }
 
 #[derive(Default)]
 struct Walk {
-    path: String,
     differences: Vec<Difference>,
 }
 
 impl Walk {
-    fn value(&mut self, asked: &Value, fields: Option<Raw<'_>>, live: Raw<'_>) {
+    fn value(&mut self, path: &Path<'_>, asked: &Value, fields: Option<Raw<'_>>, live: Raw<'_>) {
         match (asked, fields.and_then(Raw::as_map)) {
             (_, Some(leaf)) if leaf.is_empty() => {
                 if !live.is_same_as(asked) {
-                    self.found(Gap::Value, asked, &live.to_value());
+                    self.found(path, Gap::Value, asked, &live.to_value());
                 }
             }
-            (Value::Object(asked), Some(fields)) => self.map(asked, &fields, live),
+            (Value::Object(asked), Some(fields)) => self.map(path, asked, &fields, live),
             (Value::Array(asked), Some(fields)) => {
-                self.list(asked, &List::new(&fields), &live.as_list().unwrap_or_default());
+                self.list(path, asked, &List::new(&fields), &live.as_list().unwrap_or_default());
             }
-            (_, Some(_)) => self.found(Gap::Dropped, asked, &Value::Null),
+            (_, Some(_)) => self.found(path, Gap::Dropped, asked, &Value::Null),
             // An empty keyed list is never recorded, so what others put in it is none of our business.
             (_, None) if json::is_empty(asked) => {
                 if !live.is_same_as(asked) {
-                    self.found(Gap::Unowned, asked, &Value::Null);
+                    self.found(path, Gap::Unowned, asked, &Value::Null);
                 }
             }
-            (Value::Object(asked), None) => self.map(asked, &RawMap::default(), live),
-            (_, None) => self.found(Gap::Unowned, asked, &live.to_value()),
+            (Value::Object(asked), None) => self.map(path, asked, &RawMap::default(), live),
+            (_, None) => self.found(path, Gap::Unowned, asked, &live.to_value()),
         }
     }
 
-    fn map(&mut self, asked: &Map<String, Value>, fields: &RawMap<'_>, live: Raw<'_>) {
-        let live = live.as_map().unwrap_or_default();
-        let mut key = String::with_capacity(64) + "f:";
+    fn map(&mut self, path: &Path<'_>, asked: &Map<String, Value>, fields: &RawMap<'_>, live: Raw<'_>) {
+        let (live, mut owned) = (live.as_map().unwrap_or_default(), 0);
         for (name, asked) in asked {
-            key.truncate(2);
-            key.push_str(name);
-            self.at([".", name], |walk| walk.value(asked, fields.get(&key), live.at(name)));
+            let fields = fields.get_after(FIELD, name.as_bytes()).inspect(|_| owned += 1);
+            self.value(&Path::Field(path, name.as_bytes()), asked, fields, live.at(name));
         }
-        for (name, _) in named(fields).filter(|(name, _)| !asked.contains_key(*name)) {
-            self.at([".", name], |walk| walk.found(Gap::Dropped, &Value::Null, &Value::Null));
+        if owned < named(fields).count() {
+            for (name, _) in named(fields).filter(|(name, _)| !asked.contains_key(&*String::from_utf8_lossy(name))) {
+                self.found(&Path::Field(path, name), Gap::Dropped, &Value::Null, &Value::Null);
+            }
         }
     }
 
-    fn list<'a>(&mut self, asked: &[Value], list: &List<'a>, live: &[Raw<'a>]) {
+    fn list<'a>(&mut self, path: &Path<'_>, asked: &[Value], list: &List<'a>, live: &[Raw<'a>]) {
         let owned = list.owned(live);
         let places = list.pair(asked, &owned);
         for (asked, place) in asked.iter().zip(&places) {
             match place.map(|at| &owned[at]) {
-                Some(Item { id, fields, value }) => {
-                    self.at([id], |w| w.value(asked, Some(*fields), *value));
-                }
-                None => self.at([&list.id(asked)], |w| w.found(Gap::Unowned, asked, &Value::Null)),
+                Some(Item { id, fields, value }) => self.value(&Path::Item(path, id), asked, Some(*fields), *value),
+                None => self.found(&Path::Item(path, &list.id(asked)), Gap::Unowned, asked, &Value::Null),
             }
+        }
+        if places.iter().flatten().copied().eq(0..owned.len()) {
+            return;
         }
         let paired: BTreeSet<usize> = places.iter().flatten().copied().collect();
         for (_, Item { id, .. }) in owned.iter().enumerate().filter(|(at, _)| !paired.contains(at)) {
-            self.at([id], |walk| walk.found(Gap::Dropped, &Value::Null, &Value::Null));
+            self.found(&Path::Item(path, id), Gap::Dropped, &Value::Null, &Value::Null);
         }
         if !places.iter().flatten().is_sorted() {
-            let ids = |places: &mut dyn Iterator<Item = &usize>| places.map(|at| owned[*at].id.as_str()).collect();
-            self.found(Gap::Order, &ids(&mut places.iter().flatten()), &ids(&mut paired.iter()));
+            let ids = |places: &mut dyn Iterator<Item = &usize>| places.map(|at| owned[*at].id).collect();
+            self.found(path, Gap::Order, &ids(&mut places.iter().flatten()), &ids(&mut paired.iter()));
         }
     }
 
-    fn at<const N: usize>(&mut self, step: [&str; N], visit: impl FnOnce(&mut Self)) {
-        let depth = self.path.len();
-        self.path.extend(step);
-        visit(self);
-        self.path.truncate(depth);
-    }
-
-    fn found(&mut self, gap: Gap, asked: &Value, stored: &Value) {
-        self.differences.push(Difference {
-            path: self.path.clone(),
-            gap,
-            asked: asked.clone(),
-            stored: stored.clone(),
-        });
+    fn found(&mut self, path: &Path<'_>, gap: Gap, asked: &Value, stored: &Value) {
+        self.differences.push(Difference { path: path.to_string(), gap, asked: asked.clone(), stored: stored.clone() });
     }
 }
 

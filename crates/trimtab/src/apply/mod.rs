@@ -4,6 +4,7 @@ mod desired;
 pub(crate) mod fields;
 mod fight;
 pub(crate) mod health;
+mod list;
 mod managers;
 mod ownership;
 mod prune;
@@ -150,7 +151,7 @@ impl Pass {
         let Some(live) = self.prepare_managers(child, live).await? else { return Ok(None) };
         let stored = self.send_apply(child, Some(&live)).await?;
         if stored.is_some() {
-            self.with_memo(&child.address, |memo| memo.fight.as_mut().map(|fight| fight.repaired(Instant::now())));
+            self.memo_of(&child.address, |memo| memo.fight.as_mut().map(|fight| fight.repaired(Instant::now())));
         }
         Ok(stored)
     }
@@ -214,7 +215,7 @@ impl Pass {
 
     async fn send_apply(&self, child: &Child<'_>, live: Option<&Arc<Object>>) -> Result<Option<Arc<Object>>> {
         let address = &child.address;
-        let write = Write::new(Verb::Apply(self.plan.child_manager.clone()), child.body.clone());
+        let write = Write::new(Verb::Apply(self.plan.child_manager.clone()), &child.body);
         match self.send(address, live, write).await {
             Ok(written) => Ok(written.map(|written| written.object)),
             Err(error) if child.options.replace && live.is_some() && error.reason == "ImmutableField" => {

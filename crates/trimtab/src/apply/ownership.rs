@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     format,
-    json::{self, map_at},
+    json::map_at,
     kind::Kind,
     object::{Claim, Key, Object, Origin},
 };
@@ -44,12 +44,13 @@ impl Owner<'_> {
                 "controller": true,
                 "blockOwnerDeletion": true,
             });
-            let mut references = json::items(&body["metadata"]["ownerReferences"]).to_vec();
-            match references.iter_mut().find(|reference| reference["uid"] == ours["uid"]) {
+            let listed = map_at(body, &["metadata"]).entry("ownerReferences").or_insert(Value::Null);
+            let mut references = if let Value::Array(references) = listed.take() { references } else { Vec::new() };
+            match references.iter_mut().find(|reference| reference["uid"] == *self.object.uid) {
                 Some(reference) => *reference = ours,
                 None => references.push(ours),
             }
-            map_at(body, &["metadata"]).insert("ownerReferences".into(), references.into());
+            *listed = references.into();
         } else {
             annotations.insert(format::PRIMARY.into(), self.object.key.as_str().into());
         }

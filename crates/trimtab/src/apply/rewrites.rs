@@ -47,15 +47,15 @@ impl Pass {
         if differences.is_empty() {
             return Ok(true);
         }
-        let digest = fields::digest(differences);
-        if self.with_memo(&child.address, |memo| memo.rewrites.as_ref() == Some(&digest)) {
+        let is_their_digest = |known: Option<String>| known.is_some_and(|known| known == fields::digest(differences));
+        if is_their_digest(self.memo_of(&child.address, |memo| memo.rewrites.clone())) {
             return Ok(true);
         }
         if !are_secret(child, differences) {
-            return Ok(live.metadata().annotations.get(format::REWRITES) == Some(&digest));
+            return Ok(is_their_digest(live.annotation(format::REWRITES)));
         }
         let record = self.shared.stored(&record_of(child, live)).await?;
-        let encoded = BASE64_STANDARD.encode(digest);
+        let encoded = BASE64_STANDARD.encode(fields::digest(differences));
         Ok(record.is_some_and(|record| View::new(child.kind, &record).json()["data"][format::REWRITES_KEY] == encoded))
     }
 
@@ -69,7 +69,7 @@ impl Pass {
         stored: &Arc<Object>,
         may_annotate: bool,
     ) -> Result<bool> {
-        self.with_memo(&child.address, |memo| memo.rewrites = None);
+        self.memo_of(&child.address, |memo| memo.rewrites.take());
         let rewrites = self.unexplained_differences(child, stored).await?;
         if rewrites.is_empty() {
             return Ok(true);

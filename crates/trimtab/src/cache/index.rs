@@ -53,8 +53,8 @@ impl Indexer {
 #[derive(Default)]
 pub(crate) struct Indexes {
     indexers: Vec<Indexer>,
-    /// The hash of the term comes first, so that a search compares almost no strings.
-    keys: BTreeSet<(u64, Term, Key)>,
+    /// By the hash of a term, so that a search compares almost no strings.
+    keys: BTreeSet<(u64, Key)>,
     terms: HashMap<Key, Box<[Term]>>,
     hasher: RandomState,
 }
@@ -74,13 +74,19 @@ impl Indexes {
         })
     }
 
-    pub(crate) fn keys(&self, term: &Term) -> impl Iterator<Item = &Key> {
-        let from = self.keys.range(self.place(term, &Key::first_in(None))..);
-        from.take_while(move |(_, filed, _)| filed == term).map(|(.., key)| key)
+    /// The keys that are filed under `term`, and any whose term has the same hash.
+    pub(crate) fn keys(&self, term: &Term) -> impl Iterator<Item = &Key> + use<'_> {
+        let first = self.place(term, &Key::first_in(None));
+        self.keys.range(&first..).take_while(move |(hash, _)| *hash == first.0).map(|(_, key)| key)
     }
 
-    fn place(&self, term: &Term, key: &Key) -> (u64, Term, Key) {
-        (self.hasher.hash_one(term), term.clone(), key.clone())
+    /// Whether an index can be left without an answer for an object.
+    pub(crate) fn can_fail(&self, index: IndexId) -> bool {
+        matches!(self.indexers[index.0], Indexer::Custom(_))
+    }
+
+    fn place(&self, term: &Term, key: &Key) -> (u64, Key) {
+        (self.hasher.hash_one(term), key.clone())
     }
 
     /// The terms under which `key` is filed.

@@ -28,7 +28,8 @@ impl Query {
     /// Terms under which every member is filed, if an index can tell.
     pub(super) fn narrowing(&self, indexes: &Indexes) -> Option<Vec<Term>> {
         if let Some(term) = &self.term {
-            return Some(vec![term.clone(), Term { index: term.index, value: None }]);
+            let unknown = indexes.can_fail(term.index).then_some(Term { index: term.index, value: None });
+            return Some([term.clone()].into_iter().chain(unknown).collect());
         }
         self.labels.clone().into_iter().find_map(|expression| {
             let Expression::In(key, values) = expression else { return None };

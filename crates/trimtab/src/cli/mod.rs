@@ -6,6 +6,7 @@ mod explain;
 mod logging;
 mod manifests;
 mod plan;
+mod runtime;
 mod serve;
 mod settings;
 mod signals;
@@ -23,6 +24,7 @@ use crate::{
     manifests::to_yaml,
     metrics::RequestMetrics,
     permission::Permissions,
+    slack::Slack,
 };
 
 const FIRST_CONTACT: Duration = Duration::from_secs(10);
@@ -95,7 +97,7 @@ fn execute<A: Args>(matches: &ArgMatches, build: impl FnOnce(A) -> Operator) -> 
     let own = A::from_arg_matches(given);
     let operator = build(own.unwrap_or_else(|error| error.exit()));
     let result = match Command::from_arg_matches(matches).unwrap_or_else(|error| error.exit()) {
-        Command::Run(args) => block_on(run(operator, &args)),
+        Command::Run(args) => runtime::block_on(operator.slack(), run(operator, &args)).map_err(Error::from).flatten(),
         #[cfg(feature = "dev")]
         Command::Dev(args) => dev::main(operator, args),
         Command::Plan(args) => block_on(plan::main(operator, &args)),
@@ -115,13 +117,7 @@ fn report(error: Error) -> ExitCode {
 }
 
 fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
-    // With one worker, a reconciler that blocks it would stop the watches and the probes too.
-    let workers = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
-    let result = runtime.block_on(work);
-    // Such a reconciler must not hold up the exit either.
-    runtime.shutdown_background();
-    result
+    runtime::block_on(Slack::default(), work)?
 }
 
 fn print_crds(operator: &Operator) -> Result<()> {
@@ -182,7 +178,7 @@ async fn connect(mut config: kube::Config) -> Result<kube::Client> {
     let server = config.cluster_url.to_string();
     let client = kube::Client::try_from(config).map_err(failed("cannot set up the client"))?;
     let api = Api::new(client.clone(), 1, RequestMetrics::default());
-    let version = api.fetch_now(Request::at("/version".into()).within(FIRST_CONTACT)).await;
+    let version = api.fetch_now(&Request::at("/version".into()).within(FIRST_CONTACT)).await;
     // Any answer will do: what the server refuses shows in readiness, and may yet be granted.
     match version {
         Err(error) if error.code().is_none() => Err(failed(format!("cannot reach the API server at {server}"))(error)),

@@ -1,6 +1,6 @@
 //! Saying which children should exist.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use super::{Context, Given, Live, Name};
 use crate::{
@@ -64,7 +64,7 @@ impl Pass {
         origin: Origin,
         options: Options,
     ) -> Result<(&Kind, Address, Arc<Object>)> {
-        self.needed_to_end(async {
+        self.needed_to_end(pin!(async {
             let given = given?;
             let declared = self.declaration_of(&given, Access::Own)?;
             if declared.retired {
@@ -82,7 +82,7 @@ impl Pass {
             self.keep(&address);
             let child = Child { address: address.clone(), kind: &declared.kind, body: given.body, origin, options };
             Ok((&*declared.kind, address, self.apply(child).await?))
-        })
+        }))
         .await
     }
 

@@ -2,6 +2,7 @@
 
 use std::{fmt, marker::PhantomData, sync::Arc};
 
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::{
@@ -11,7 +12,7 @@ use crate::{
     interest::Lens,
     json::map_at,
     kind::{Address, Kind},
-    object::{Object, View},
+    object::{Object, Stamp, View},
     pass::Pass,
 };
 
@@ -38,14 +39,24 @@ impl<'cx, T: KubeObject> Live<'cx, T> {
     ///
     /// `projection` is called again on each change to the object, so it must be quick and depend on nothing else. If
     /// the object cannot be decoded this gives `None`, and the pass fails with the reason.
-    pub fn select<V: PartialEq>(&self, projection: impl Fn(&T) -> Option<V> + Send + Sync + 'static) -> Option<V> {
+    pub fn select<V: PartialEq + Send + 'static>(
+        &self,
+        projection: impl Fn(&T) -> Option<V> + Send + Sync + 'static,
+    ) -> Option<V> {
         let Ok(object) = self.decode() else {
             self.look(Lens::Whole);
             return None;
         };
-        let value = projection(&object);
+        let (value, last) = (projection(&object), LastValue(Mutex::new(None)));
+        last.keep(&self.object, || projection(&object));
         self.look(Lens::Projection(Arc::new(move |old, new| {
-            let differs = || Some(projection(&*old.typed()?) != projection(&*new.typed()?));
+            let project = |object: &View<'_>| Some(projection(&*object.typed()?));
+            let differs = || {
+                let (before, after) = (last.take_for(old).or_else(|| project(old))?, project(new)?);
+                let differs = before != after;
+                last.keep(new, || after);
+                Some(differs)
+            };
             contain(differs).flatten().unwrap_or(true)
         })));
         value
@@ -84,6 +95,22 @@ impl<'cx, T: KubeObject> Live<'cx, T> {
 
     fn look(&self, lens: Lens) {
         self.pass.look(&self.address, lens, Some(&self.object));
+    }
+}
+
+/// What a projection gave for the version that it saw last, so that the next change need not decode that again.
+struct LastValue<V>(Mutex<Option<(Stamp, Option<V>)>>);
+
+impl<V> LastValue<V> {
+    /// A value that owns memory is not kept: it could be large, and every reader of the object would have a copy.
+    fn keep(&self, object: &Object, value: impl FnOnce() -> Option<V>) {
+        if !std::mem::needs_drop::<V>() {
+            *self.0.lock() = Some((object.stamp(), value()));
+        }
+    }
+
+    fn take_for(&self, object: &Object) -> Option<Option<V>> {
+        self.0.lock().take_if(|(stamp, _)| *stamp == object.stamp()).map(|(_, value)| value)
     }
 }
 

@@ -96,7 +96,7 @@ impl<'a> Remote<'a> {
     /// A list, because a get of a Lease that is absent gives no version to watch from.
     pub(super) async fn read(&mut self) -> Result<Option<Lease>, ApiError> {
         self.events = None;
-        let list: List = serde_json::from_slice(&self.api.fetch_now(self.list()).await?).map_err(ApiError::broken)?;
+        let list: List = serde_json::from_slice(&self.api.fetch_now(&self.list()).await?).map_err(ApiError::broken)?;
         self.known = list.metadata.resource_version.as_deref().unwrap_or_default().into();
         list.items.unwrap_or_default().first().map(|object| self.decode(object)).transpose()
     }
@@ -160,7 +160,7 @@ impl<'a> Remote<'a> {
 
     async fn send(&mut self, request: Request) -> Result<Lease, ApiError> {
         let request = request.param("fieldManager", format::OWN_MANAGER).within(self.patience);
-        let answer = self.api.fetch_now(request).await?;
+        let answer = self.api.fetch_now(&request).await?;
         let stored: Object = serde_json::from_slice(&answer).map_err(ApiError::broken)?;
         self.known = stored.version.clone();
         self.decode(&stored)

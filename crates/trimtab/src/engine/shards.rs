@@ -158,7 +158,12 @@ mod tests {
         fn write(&mut self, key: &Key, metadata: Option<Value>) {
             self.version += 1;
             let (deleted, version) = (metadata.is_none(), self.version.to_string());
-            let uid = self.stored.remove(key).map_or(version.clone(), |old| old.uid.to_string());
+            // A stub is held in one way if its UID is a UUID, and in another if not.
+            let fresh = match self.version % 4 {
+                0 => version.clone(),
+                _ => uuid::Uuid::from_u64_pair(7, self.version).to_string(),
+            };
+            let uid = self.stored.remove(key).map_or(fresh, |old| old.uid.to_string());
             let mut body = json!({"metadata": metadata, "data": {"edition": version}});
             let identity = [("namespace", "n"), ("name", key.name()), ("uid", &uid), ("resourceVersion", &version)];
             identity.into_iter().for_each(|(field, value)| body["metadata"][field] = value.into());

@@ -98,7 +98,7 @@ impl Pass {
             "reportingComponent": self.plan.name,
         });
         let target = Request::get(&Kind::of::<v1::Event>(), &key).param("fieldManager", format::OWN_MANAGER);
-        target.applying(&body).within(PATIENCE)
+        target.applying(body.to_string()).within(PATIENCE)
     }
 }
 

@@ -86,8 +86,7 @@ impl Shared {
         for watch in engine.cache_mut().share_kind(kind) {
             let name = engine.cache().kind(kind).to_string();
             tracing::info!("a pass lists {name}, so this replica holds it whole from now on");
-            engine.feed(watch, Store::require_list);
-            self.announce_listings();
+            self.feed_locked(&mut engine, watch, Store::require_list);
         }
     }
 

@@ -69,7 +69,9 @@ impl Lens {
     /// [`differs`](Self::differs) for a single comparison, where no decoding is shared.
     pub(crate) fn tells_apart(&self, kind: &Kind, old: Option<&Arc<Object>>, new: Option<&Arc<Object>>) -> bool {
         let [old_view, new_view] = [old, new].map(|object| object.map(|object| View::new(kind, object)));
-        old.map(Arc::as_ptr) != new.map(Arc::as_ptr) && self.differs(old_view.as_ref(), new_view.as_ref())
+        // The echo of a write takes the place of its response.
+        let is_echo = old.zip(new).is_some_and(|(old, new)| !new.is_stub() && old.is(new));
+        old.map(Arc::as_ptr) != new.map(Arc::as_ptr) && !is_echo && self.differs(old_view.as_ref(), new_view.as_ref())
     }
 
     /// Whether both are known to see the same. A filter is looked through, since a kind has the same in every pass.
@@ -105,7 +107,7 @@ impl SetLens {
     pub(crate) fn differs(&self, old: Option<&Arc<Object>>, new: Option<&Arc<Object>>) -> bool {
         match (old, new) {
             (Some(old), Some(new)) if self.depth == Depth::Membership => old.uid != new.uid,
-            (Some(old), Some(new)) => !Arc::ptr_eq(old, new) && !old.reads_as(new),
+            (Some(old), Some(new)) => !Arc::ptr_eq(old, new) && !old.is(new) && !old.reads_as(new),
             _ => old.is_some() != new.is_some(),
         }
     }

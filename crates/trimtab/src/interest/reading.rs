@@ -134,12 +134,18 @@ impl Reading {
 
     /// The looks without what they showed, which is all that is needed once they agree with the view.
     pub(crate) fn into_interests(self) -> Interests {
-        let lenses = |looks: Vec<Look>| looks.into_iter().map(|look| look.lens).collect();
-        let objects = self.objects.into_iter().filter(|(_, looks)| !looks.is_empty());
-        Interests {
-            objects: objects.map(|(address, looks)| (address, lenses(looks))).collect(),
-            sets: self.sets.into_iter().map(|(lens, _)| lens).collect(),
+        let mut interests = Interests::default();
+        interests.objects.reserve_exact(self.objects.len());
+        for (Address { kind, key }, looks) in self.objects.into_iter().filter(|(_, looks)| !looks.is_empty()) {
+            // The object's own key is held anyway.
+            let key = looks.iter().find_map(|look| look.seen.as_ref()).map_or(key, |seen| seen.key.clone());
+            let mut lenses = Vec::with_capacity(looks.len());
+            lenses.extend(looks.into_iter().map(|look| look.lens));
+            interests.objects.push((Address { kind, key }, lenses.into()));
         }
+        interests.sets.reserve_exact(self.sets.len());
+        interests.sets.extend(self.sets.into_iter().map(|(lens, _)| lens));
+        interests
     }
 }
 

@@ -1,11 +1,21 @@
 //! JSON as the API server understands it.
 
+mod overlay;
 mod raw;
 mod scan;
 
+use serde::Serialize;
 use serde_json::{Map, Value};
 
-pub(crate) use self::raw::{Raw, RawMap, Reader};
+pub(crate) use self::{
+    overlay::Overlay,
+    raw::{Raw, RawMap, Reader},
+};
+
+/// The text of a tree, or of anything else whose keys are strings. Several times quicker than a tree's `Display`.
+pub(crate) fn to_text(tree: &impl Serialize) -> String {
+    serde_json::to_string(tree).unwrap_or_default()
+}
 
 /// Equality in which `1.0` is `1`, since the server re-encodes numbers.
 pub(crate) fn same(a: &Value, b: &Value) -> bool {
@@ -22,7 +32,7 @@ pub(crate) fn same(a: &Value, b: &Value) -> bool {
 /// The merge patch that turns `from` into `to`, or `None` if they agree. A null is the same as an absent key.
 pub(crate) fn merge_patch(from: &Value, to: &Value) -> Option<Value> {
     let (Value::Object(old), Value::Object(new)) = (from, to) else {
-        return (!same(&without_nulls(from), &without_nulls(to))).then(|| to.clone());
+        return (!same(from, to) && !same(&without_nulls(from), &without_nulls(to))).then(|| to.clone());
     };
     let changed = new.iter().filter_map(|(key, value)| Some((key.clone(), merge_patch(&from[key], value)?)));
     let removed = old.iter().filter(|(key, value)| !value.is_null() && !new.contains_key(*key));

@@ -18,11 +18,26 @@ pub(super) fn length_of_value(text: &[u8]) -> Option<usize> {
 fn length_of_string(text: &[u8]) -> Option<usize> {
     let mut at = 1;
     loop {
-        at += memchr::memchr2(b'"', b'\\', text.get(at..)?)?;
+        at += quote_or_backslash(text.get(at..)?)?;
         if text[at] == b'"' {
             return Some(at + 1);
         }
         at += 2;
+    }
+}
+
+/// Most strings are keys, which end before a call to `memchr` would have got going.
+fn quote_or_backslash(text: &[u8]) -> Option<usize> {
+    const ONES: u128 = u128::MAX / 0xff;
+    let Some((head, rest)) = text.split_first_chunk() else { return memchr::memchr2(b'"', b'\\', text) };
+    // The lowest bit that this sets is the high bit of the first byte that is `wanted`.
+    let find = |wanted: u8| {
+        let others = u128::from_le_bytes(*head) ^ (ONES * u128::from(wanted));
+        others.wrapping_sub(ONES) & !others & (ONES << 7)
+    };
+    match find(b'"') | find(b'\\') {
+        0 => Some(head.len() + memchr::memchr2(b'"', b'\\', rest)?),
+        found => Some(found.trailing_zeros() as usize / 8),
     }
 }
 

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::text::Text;
-use crate::json::Raw;
+use crate::json::{Raw, Reader};
 
 const END: &[u8] = b"\0";
 
@@ -75,6 +75,17 @@ impl<'a> Body<'a> {
     pub(super) fn metadata<T: DeserializeOwned + Default>(&self) -> T {
         let members = self.runs().0.get(1..).unwrap_or_default();
         Raw(&[b"{", members, b"}"].concat()).parse().unwrap_or_default()
+    }
+
+    pub(super) fn annotation(&self, key: &str) -> Option<String> {
+        let mut members = Reader(self.runs().0);
+        while members.eat(b',') {
+            if members.key()?.0 == br#""annotations""# {
+                return Some(members.value()?.as_map()?.get(key)?.as_str()?.into());
+            }
+            members.value()?;
+        }
+        None
     }
 
     pub(super) fn status(&self) -> Value {

@@ -28,7 +28,7 @@ pub(crate) enum Origin {
 impl Claim {
     /// The value of the claim annotation. It names the child too, so that a copy of the child is nobody's.
     pub(crate) fn annotation(controller: &str, owner: &str, child: &Key) -> String {
-        format!("{controller}:{owner}:{child}")
+        [controller, owner, child.as_str()].join(":")
     }
 
     pub(super) fn parse(claim: &str, origin: Option<&str>, tethered: bool, child: &Key) -> Option<Self> {

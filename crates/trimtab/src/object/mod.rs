@@ -9,8 +9,9 @@ mod partial;
 mod text;
 mod view;
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, hash::BuildHasher, sync::Arc};
 
+use foldhash::quality::FixedState;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -35,7 +36,7 @@ pub(crate) struct Object {
     pub(crate) life: Life,
     form: Form,
     /// The UID in the controlling owner reference.
-    pub(crate) controlled_by: Option<Box<str>>,
+    pub(crate) controlled_by: Option<Arc<str>>,
     pub(crate) claim: Option<Box<Claim>>,
     text: Text,
     layout: Layout,
@@ -98,6 +99,10 @@ impl Object {
         self.body().metadata()
     }
 
+    pub(crate) fn annotation(&self, key: &str) -> Option<String> {
+        self.body().annotation(key)
+    }
+
     pub(crate) fn status(&self) -> Value {
         if self.has_status() { self.body().status() } else { Value::Null }
     }
@@ -122,11 +127,17 @@ impl Object {
 
     /// Whether both are the very same stored state. Versions alone do not say: a restored etcd uses them again.
     pub(crate) fn is(&self, other: &Self) -> bool {
-        !self.is_stub()
-            && self.version == other.version
-            && self.reads_as_if(other, || self.text.unpack() == other.text.unpack())
+        !self.is_stub() && self.version == other.version && self.reads_as_if(other, || self.stamp() == other.stamp())
+    }
+
+    pub(crate) fn stamp(&self) -> Stamp {
+        Stamp(FixedState::default().hash_one((self.version.as_str(), self.text.checksum())))
     }
 }
+
+/// Tells one state of an object from its others, in one word and without unpacking it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Stamp(u64);
 
 // Bodies stay out of logs and test output: one could be a Secret's.
 impl fmt::Debug for Object {

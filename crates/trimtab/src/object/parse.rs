@@ -99,12 +99,13 @@ impl<'a> Parts<'a> {
         Reader(self.meta(r#""ownerReferences""#).0).list(|json| {
             let [controller, uid] = json.pick([r#""controller""#, r#""uid""#])?;
             if controller.0 == b"true" && controlled_by.is_none() {
-                controlled_by = Some(text(uid)?.into());
+                controlled_by = Some(text(uid)?);
             }
             Some(())
         })?;
         let marks = [r#""trimtab.rs/owner""#, r#""trimtab.rs/origin""#, r#""trimtab.rs/primary""#];
         let [claim, origin, primary] = Reader(self.meta(r#""annotations""#).0).pick(marks)?.map(Raw::as_str);
+        let claim = claim.and_then(|claim| Claim::parse(&claim, origin.as_deref(), primary.is_some(), &key));
         let (laid_out, layout) = lay_out([&self.metadata, &self.content, self.status.as_slice()], &self.applies);
 
         Some(Object {
@@ -113,10 +114,11 @@ impl<'a> Parts<'a> {
             generation: self.meta(r#""generation""#).parse()?,
             life: self.life()?,
             form: Form::Whole,
-            controlled_by,
-            claim: claim
-                .and_then(|claim| Claim::parse(&claim, origin.as_deref(), primary.is_some(), &key))
-                .map(Box::new),
+            controlled_by: controlled_by.map(|uid| match &claim {
+                Some(claim) if *claim.owner == *uid => claim.owner.clone(),
+                _ => uid.into(),
+            }),
+            claim: claim.map(Box::new),
             key,
             text: laid_out,
             layout,
@@ -162,6 +164,7 @@ mod tests {
 
         assert_eq!(View::new(&Kind::of::<Service>(), &object).json(), &readable);
         assert_eq!(object.status(), readable["status"]);
+        assert_eq!(["quote\"d", "name"].map(|key| object.annotation(key)), [Some("\u{e9}\n".into()), None]);
         assert_eq!(object.controlled_by.as_deref(), Some("p1"));
         assert_eq!(object.claim.as_ref().map(|claim| claim.origin), Some(Origin::Once));
         assert!(!object.is_applied_by("kubectl"));

@@ -5,8 +5,9 @@
 //! base of the rest, and is itself compressed against a *root*, which is plain. Bases are shared and counted: there is
 //! no table to train or to clean, and a base goes with the last text that uses it.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, hash::BuildHasher, sync::Arc};
 
+use foldhash::quality::FixedState;
 use lz4_flex::block::{compress_into_with_dict, decompress_with_dict, get_maximum_output_size};
 
 /// Below this there is nothing to gain. Above it, LZ4 cannot reach back to the same place in the base.
@@ -16,21 +17,28 @@ const PACKABLE: std::ops::Range<usize> = 256..64 * 1024;
 pub(super) struct Text {
     /// The text itself if there is no base. With one, nothing here means the very text of the base.
     bytes: Box<[u8]>,
-    len: usize,
+    len: u32,
+    checksum: u32,
     base: Option<Arc<Text>>,
 }
 
 impl Text {
     pub(super) fn plain(bytes: Vec<u8>) -> Self {
-        Self { len: bytes.len(), bytes: bytes.into(), base: None }
+        let checksum = FixedState::default().hash_one(&bytes) as u32;
+        Self { len: u32::try_from(bytes.len()).unwrap_or(u32::MAX), checksum, bytes: bytes.into(), base: None }
     }
 
     pub(super) fn len(&self) -> usize {
-        self.len
+        self.len as usize
+    }
+
+    /// Of the text itself, however it is packed.
+    pub(super) fn checksum(&self) -> u32 {
+        self.checksum
     }
 
     pub(super) fn is_packable(&self) -> bool {
-        self.base.is_none() && PACKABLE.contains(&self.len)
+        self.base.is_none() && PACKABLE.contains(&self.len())
     }
 
     pub(super) fn unpack(&self) -> Cow<'_, [u8]> {
@@ -38,7 +46,7 @@ impl Text {
             None => Cow::from(&*self.bytes),
             Some(base) if self.bytes.is_empty() => base.unpack(),
             // It cannot fail on what `against` made.
-            Some(base) => decompress_with_dict(&self.bytes, self.len, &base.unpack()).unwrap_or_default().into(),
+            Some(base) => decompress_with_dict(&self.bytes, self.len(), &base.unpack()).unwrap_or_default().into(),
         }
     }
 
@@ -52,7 +60,7 @@ impl Text {
         };
         let packed = self.against(base);
         // About what names, UIDs and times take, which differ even within a family.
-        let is_close = packed.bytes.len() < 256 + self.len / 16;
+        let is_close = packed.bytes.len() < 256 + self.len() / 16;
         *self = match &base.base {
             _ if is_close => packed,
             None => packed.into_base(),
@@ -63,16 +71,16 @@ impl Text {
     }
 
     fn against(&self, base: &Arc<Self>) -> Self {
-        let mut output = vec![0; get_maximum_output_size(self.len)];
+        let mut output = vec![0; get_maximum_output_size(self.len())];
         match compress_into_with_dict(&self.bytes, &mut output, &base.unpack()) {
             // A copy, since shrinking in place would leave a gap beside every object.
-            Ok(length) => Self { bytes: output[..length].into(), len: self.len, base: Some(base.clone()) },
+            Ok(length) => Self { bytes: output[..length].into(), base: Some(base.clone()), ..*self },
             Err(_) => self.clone(),
         }
     }
 
     fn into_base(self) -> Self {
-        Self { bytes: Box::default(), len: self.len, base: Some(Arc::new(self)) }
+        Self { bytes: Box::default(), len: self.len, checksum: self.checksum, base: Some(Arc::new(self)) }
     }
 }
 

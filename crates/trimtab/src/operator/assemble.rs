@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use tokio::sync::watch;
 
 use super::{
-    Operator, OperatorError,
+    Operator, OperatorError, Settings,
     health::{Check, Pulses},
 };
 use crate::{
@@ -94,7 +94,8 @@ impl Operator {
                 engine.shard(controller, &plan.name);
             }
         }
-        let api = |client, requests| Api::new(client, self.settings.max_in_flight, requests);
+        let Settings { max_in_flight, slack, .. } = &self.settings;
+        let api = |client, requests| Api::new(client, *max_in_flight, requests).reporting_to(slack.clone());
         let remote = |(name, client): (Arc<str>, _)| (name.clone(), api(client, metrics.requests.to(&name)));
         let remotes = self.clusters.connect().await?.into_iter().map(remote).collect();
         let shared = Arc::new(Shared::new(api(client, metrics.requests.clone()), engine, remotes, signals, metrics));

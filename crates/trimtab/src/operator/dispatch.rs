@@ -70,7 +70,9 @@ impl Assembly {
                     self.elector.as_ref().map_or_else(|| fence.clone(), |it| it.fence_for(&start.object.key, fence));
                 let (pass, term) = (Arc::new(Pass::new(shared.clone(), plan, start, own.clone())), fence.clone());
                 // After a long stall a pass may wake before this task does, and it may write with a client of its own.
-                passes.spawn(async move { term.guard(own.guard(pass.run())).await });
+                let run = async move { term.guard(own.guard(pin!(pass.run()))).await };
+                // Boxed, because a task is aligned, and glibc cannot use the room of one large task for the next.
+                passes.spawn(Box::pin(run));
             }
             let timer = shared.engine().next_timer();
             tokio::select! {

@@ -23,6 +23,7 @@ use crate::{
     Controller, Election, Rule,
     controller::Blueprint,
     scope::{Extent, Selection, Share, parse_labels},
+    slack::Slack,
 };
 
 /// Why an operator could not start, or could not go on. The message is one line that names the cause.
@@ -67,6 +68,7 @@ pub(crate) struct Settings {
     pub(crate) shutdown_timeout: Duration,
     /// The API server's, for the metrics. A client does not tell it.
     pub(crate) host: String,
+    slack: Slack,
 }
 
 impl Settings {
@@ -95,6 +97,7 @@ impl Operator {
                 max_in_flight: 64,
                 shutdown_timeout: Duration::from_secs(25),
                 host: String::new(),
+                slack: Slack::default(),
             },
             #[cfg(feature = "webhooks")]
             webhooks: Default::default(),
@@ -189,6 +192,15 @@ impl Operator {
     ) -> Self {
         self.liveness_checks.push(Check(name.into(), Box::new(check)));
         self
+    }
+
+    /// The slack that its runtime may use. There is never any for one with webhooks, on which the server waits.
+    pub(crate) fn slack(&self) -> Slack {
+        #[cfg(feature = "webhooks")]
+        if !self.webhooks.is_empty() {
+            return Slack::default();
+        }
+        self.settings.slack.clone()
     }
 
     pub(crate) fn handles_secrets(&self) -> bool {

@@ -30,7 +30,8 @@ impl Pass {
         let waited = self.shared.engine().waited(self.id);
         let _stopwatch = self.plan.metrics.time_pass(waited);
         async {
-            let work = async { if self.farewell { self.bid_farewell().await } else { self.work().await } };
+            // Boxed, or this future and each that wraps it would be as large as all that a pass can do.
+            let work = if self.farewell { self.bid_farewell().boxed() } else { self.work().boxed() };
             let mut verdict = self.contained(work).await.unwrap_or_else(Verdict::Stopped);
             if let Some(unready) = verdict.unready_mut() {
                 self.redact(&mut unready.message);
@@ -83,7 +84,7 @@ impl Pass {
                 return Ok(Verdict::Paused);
             }
             if primary.is_deleting() {
-                return self.clean_up().await;
+                return self.clean_up().boxed().await;
             }
             // Storing the finalizer starts the pass over: it costs no pass of its own, and no reconciler runs without.
             match self.with_record(&primary, self.finalizer_to_add(&primary)?) {

@@ -226,6 +226,11 @@ impl Pass {
         edit(self.state.lock().memory.children.entry(child.clone()).or_default())
     }
 
+    /// [`with_memo`](Self::with_memo), if the child has one.
+    pub(crate) fn memo_of<T>(&self, child: &Address, edit: impl FnOnce(&mut Memo) -> Option<T>) -> Option<T> {
+        edit(self.state.lock().memory.children.get_mut(child)?)
+    }
+
     /// Ends the pass unless the server says that the primary is still there and not being deleted.
     pub(crate) async fn confirm_primary(&self) -> Result<()> {
         self.shared.refresh(&self.address).await?;

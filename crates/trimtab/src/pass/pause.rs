@@ -8,7 +8,7 @@ use super::Pass;
 use crate::{Result, format, interest::Lens, json::items, object::Object};
 
 pub(super) fn is_paused(primary: &Object) -> bool {
-    primary.metadata().annotations.get(format::PAUSED).is_some_and(|value| value == "true")
+    primary.annotation(format::PAUSED).is_some_and(|value| value == "true")
 }
 
 impl Pass {

@@ -71,7 +71,7 @@ impl Pass {
     }
 
     fn record_on(&self, primary: &Object) -> Option<String> {
-        primary.metadata().annotations.remove(&format::served_by(&self.plan.name))
+        primary.annotation(&format::served_by(&self.plan.name))
     }
 
     /// The primary runs again when its namespace comes to match, or stops.

@@ -4,7 +4,7 @@
 //! state with nothing in between. That is what lets a pass's own write be told from everyone else's, with no guess at
 //! who wrote an event. It also keeps a write off a successor of the same name, and from bringing an object back.
 
-use std::sync::Arc;
+use std::{borrow::Borrow, sync::Arc};
 
 use http::Method;
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ use crate::{
     explain::Deed,
     format,
     interest::Step,
-    json::{self, map_at},
+    json::{self, Overlay, map_at},
     kind::{Address, Kind},
     object::{Key, Life, Object, View},
 };
@@ -39,10 +39,10 @@ pub(crate) enum Verb {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Write {
+pub(crate) struct Write<Body = Value> {
     pub(crate) verb: Verb,
     pub(crate) status: bool,
-    pub(crate) body: Value,
+    pub(crate) body: Body,
 }
 
 /// The end of a write that the server carried out.
@@ -59,12 +59,14 @@ impl Written {
 }
 
 impl Write {
-    pub(crate) fn new(verb: Verb, body: Value) -> Self {
-        Self { verb, status: false, body }
-    }
-
     pub(crate) fn delete() -> Self {
         Self::new(Verb::Delete, Value::Null)
+    }
+}
+
+impl<Body: Borrow<Value>> Write<Body> {
+    pub(crate) fn new(verb: Verb, body: Body) -> Self {
+        Self { verb, status: false, body }
     }
 
     fn name(&self) -> &'static str {
@@ -78,8 +80,8 @@ impl Write {
         }
     }
 
-    fn into_request(mut self, kind: &Kind, key: &Key, before: Option<&Object>, manager: &str) -> Request {
-        self.identify(kind, key, before);
+    fn into_request(self, kind: &Kind, key: &Key, before: Option<&Object>, manager: &str) -> Request {
+        let body = self.identified(kind, key, before);
         let target =
             if self.verb == Verb::Create { Request::list(kind, key.namespace()) } else { Request::get(kind, key) };
         let target = if self.status { target.segment("status") } else { target };
@@ -90,42 +92,45 @@ impl Write {
         };
         let (method, content_type) = match self.verb {
             Verb::Create => (Method::POST, "application/json"),
-            Verb::Apply(_) => return request.applying(&self.body),
+            Verb::Apply(_) => return request.applying(body),
             Verb::Merge | Verb::Annotate => (Method::PATCH, "application/merge-patch+json"),
             Verb::Json => (Method::PATCH, "application/json-patch+json"),
             Verb::Replace => (Method::PUT, "application/json"),
             Verb::Delete => (Method::DELETE, "application/json"),
         };
-        request.sending(method, content_type, self.body.to_string())
+        request.sending(method, content_type, body)
     }
 
-    /// Adds the object's identity and the preconditions. The UID alone would not do, since the status of a custom
-    /// resource ignores it, nor the version alone, since an apply to a deleted object ignores that.
-    fn identify(&mut self, kind: &Kind, key: &Key, before: Option<&Object>) {
-        let uid = before.map(|before| &*before.uid);
+    /// The body with the object's identity and the preconditions. The UID alone would not do, since the status of a
+    /// custom resource ignores it, nor the version alone, since an apply to a deleted object ignores that.
+    fn identified(&self, kind: &Kind, key: &Key, before: Option<&Object>) -> String {
+        let (body, uid) = (self.body.borrow(), before.map(|before| &*before.uid));
         let version = before.map_or(NO_VERSION, |before| before.version.as_str());
         if self.verb == Verb::Delete {
             // Without a policy, a deleted Job leaves its Pods behind.
-            self.body =
-                json!({"preconditions": {"uid": uid, "resourceVersion": version}, "propagationPolicy": "Background"});
-        } else if let Value::Array(operations) = &mut self.body {
-            operations.insert(0, json!({"op": "test", "path": "/metadata/uid", "value": uid}));
-            operations.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
-        } else {
-            if matches!(self.verb, Verb::Create | Verb::Apply(_) | Verb::Replace) {
-                let root = map_at(&mut self.body, &[]);
-                root.insert("apiVersion".into(), kind.resource.api_version.as_str().into());
-                root.insert("kind".into(), kind.resource.kind.as_str().into());
-                let metadata = map_at(&mut self.body, &["metadata"]);
-                metadata.insert("name".into(), key.name().into());
-                metadata.extend(key.namespace().map(|namespace| ("namespace".into(), namespace.into())));
-            }
-            let metadata = map_at(&mut self.body, &["metadata"]);
-            metadata.extend(uid.map(|uid| ("uid".into(), uid.into())));
-            if !matches!(self.verb, Verb::Create | Verb::Annotate) {
-                metadata.insert("resourceVersion".into(), version.into());
-            }
+            let preconditions = json!({"uid": uid, "resourceVersion": version});
+            return json::to_text(&json!({"preconditions": preconditions, "propagationPolicy": "Background"}));
         }
+        if let Value::Array(operations) = body {
+            let first = json!({"op": "test", "path": "/metadata/uid", "value": uid});
+            let last = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version});
+            return json::to_text(&[&first].into_iter().chain(operations).chain([&last]).collect::<Vec<_>>());
+        }
+        let is_whole = matches!(self.verb, Verb::Create | Verb::Apply(_) | Verb::Replace);
+        let metadata = [
+            ("name", is_whole.then(|| key.name())),
+            ("namespace", key.namespace().filter(|_| is_whole)),
+            ("uid", uid),
+            ("resourceVersion", (!matches!(self.verb, Verb::Create | Verb::Annotate)).then_some(version)),
+        ];
+        json::to_text(&Overlay {
+            base: body,
+            texts: &[
+                ("apiVersion", is_whole.then_some(&kind.resource.api_version)),
+                ("kind", is_whole.then_some(&kind.resource.kind)),
+            ],
+            inner: Some(("metadata", &Overlay { base: &body["metadata"], texts: &metadata, inner: None })),
+        })
     }
 }
 
@@ -136,7 +141,7 @@ impl Pass {
         &self,
         address: &Address,
         before: Option<&Arc<Object>>,
-        write: Write,
+        write: Write<impl Borrow<Value>>,
     ) -> Result<Option<Written>> {
         let (kind, key) = (self.shared.kind(address.kind), &address.key);
         check_name(&kind, key)?;

@@ -37,7 +37,7 @@ use crate::{
     metrics::{Metrics, WatchMetrics},
     object::{Object, Version},
     scope::Coverage,
-    shared::Shared,
+    shared::{Shared, until},
 };
 
 const PAGE_SIZE: &str = "500";
@@ -57,6 +57,7 @@ pub(crate) struct Watcher {
     synced: AtomicBool,
     /// Whether the server has the kind, once that is known.
     served: Mutex<Option<bool>>,
+    sight_changed: Notify,
     list_wanted: Notify,
     closed: CancellationToken,
     created: Instant,
@@ -74,6 +75,7 @@ impl Watcher {
             cursor: Mutex::new(Cursor::new(fastrand::Rng::new())),
             synced: AtomicBool::new(false),
             served: Mutex::new(None),
+            sight_changed: Notify::new(),
             list_wanted: Notify::new(),
             closed: CancellationToken::new(),
             created: Instant::now(),
@@ -98,8 +100,10 @@ impl Watcher {
         self.cursor.lock().verified().unwrap_or(self.created).elapsed()
     }
 
-    pub(crate) fn set_synced(&self, synced: bool) {
+    /// Call when the sight of its store has changed.
+    pub(crate) fn note_sight(&self, synced: bool) {
         self.synced.store(synced, Relaxed);
+        self.sight_changed.notify_waiters();
     }
 
     /// Drops whatever the watch is doing, and lists.
@@ -187,7 +191,7 @@ impl Watcher {
         };
         tokio::select! {
             result = self.watch(shared, &mark) => result,
-            () = shared.until_listings(|| unlisted().then_some(())) => Ok(()),
+            () = until(&self.sight_changed, || unlisted().then_some(())) => Ok(()),
             never = settle_doubts => never,
         }
     }
@@ -263,6 +267,7 @@ impl Watcher {
                 });
                 let passes = shared.engine().passes_if_idle();
                 if let Some(pause) = chatter.pause_after(events.awaited, passes) {
+                    shared.api.slack.allow(pause, Instant::now());
                     tokio::time::sleep(pause).await;
                 }
             }

@@ -126,7 +126,7 @@ impl Keeper {
 async fn edit(api: &Api, kind: &Kind, key: &Key, mut plan: impl FnMut(&Value) -> Result<Option<Value>>) -> Result<()> {
     let mut tries = 0..3;
     loop {
-        let stored: Value = match api.fetch_now(Request::get(kind, key).within(PATIENCE)).await {
+        let stored: Value = match api.fetch_now(&Request::get(kind, key).within(PATIENCE)).await {
             Err(error) if error.is_absence_of(key) => Value::Null,
             answer => serde_json::from_slice(&answer.map_err(|error| error.about("get", kind, key))?)?,
         };
@@ -137,7 +137,7 @@ async fn edit(api: &Api, kind: &Kind, key: &Key, mut plan: impl FnMut(&Value) ->
         } else {
             Request::get(kind, key).sending(Method::PATCH, "application/merge-patch+json", body.to_string())
         };
-        match api.fetch_now(request.param("fieldManager", format::OWN_MANAGER).within(PATIENCE)).await {
+        match api.fetch_now(&request.param("fieldManager", format::OWN_MANAGER).within(PATIENCE)).await {
             Err(error) if error.code() == Some(409) && tries.next().is_some() => {}
             answer => return answer.map(drop).map_err(|error| error.about("write", kind, key)),
         }

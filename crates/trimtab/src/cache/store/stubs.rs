@@ -5,6 +5,8 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use uuid::Uuid;
+
 use super::{Entry, Moment, Store};
 use crate::object::{Key, Object};
 
@@ -15,9 +17,18 @@ pub(super) struct Stubs {
 }
 
 struct Filed {
-    /// The UID and the version in one allocation, with a space between.
-    identity: Box<str>,
+    uid: Uuid,
+    version: u64,
     listed: Moment,
+}
+
+impl Filed {
+    /// `None` unless the UID and the version can be spelt again from their numbers, as kube-apiserver's can.
+    fn new(Entry { object, listed }: &Entry) -> Option<Self> {
+        let filed =
+            Self { uid: object.uid.parse().ok()?, version: object.version.as_str().parse().ok()?, listed: *listed };
+        (filed.uid.to_string() == *object.uid && filed.version.to_string() == object.version.as_str()).then_some(filed)
+    }
 }
 
 impl Stubs {
@@ -38,19 +49,21 @@ impl Store {
 
     /// Lets go of `whole`, if that is still in the view. Nothing has happened to the object, so this is no change.
     pub(in crate::cache) fn keep_stub_of(&mut self, whole: &Arc<Object>) {
-        let Some(entry) = self.entries.get(&whole.key).filter(|entry| Arc::ptr_eq(&entry.object, whole)) else {
+        let Some(entry) = self.entries.get_mut(&whole.key).filter(|entry| Arc::ptr_eq(&entry.object, whole)) else {
             return;
         };
-        let identity = [&whole.uid, " ", whole.version.as_str()].concat().into();
-        self.stubs.filed.insert(whole.key.clone(), Filed { identity, listed: entry.listed });
+        let Some(filed) = Filed::new(entry) else {
+            return entry.object = Object::stub(whole.key.clone(), &whole.uid, whole.version.as_str());
+        };
+        self.stubs.filed.insert(whole.key.clone(), filed);
         self.stubs.blank.get_or_insert_with(|| Object::stub(Key::first_in(None), "", ""));
         self.entries.remove(&whole.key);
     }
 
     pub(super) fn unfile(&mut self, key: &Key) {
-        if let Some(Filed { identity, listed }) = self.stubs.filed.remove(key) {
-            let (uid, version) = identity.split_once(' ').unwrap_or_default();
-            self.entries.insert(key.clone(), Entry { object: Object::stub(key.clone(), uid, version), listed });
+        if let Some(Filed { uid, version, listed }) = self.stubs.filed.remove(key) {
+            let object = Object::stub(key.clone(), &uid.to_string(), &version.to_string());
+            self.entries.insert(key.clone(), Entry { object, listed });
         }
     }
 

@@ -72,7 +72,7 @@ async fn ask(address: SocketAddr, name: Option<&str>) -> Result<(Finding, String
     (config.root_cert, config.default_retry) = (Some(Vec::new()), false);
     let api = Api::new(config.try_into()?, 1, RequestMetrics::default());
     let request = name.into_iter().fold(Request::at(port::AS_TEXT.into()), |request, name| request.param("name", name));
-    match api.fetch_now(request.within(PATIENCE)).await {
+    match api.fetch_now(&request.within(PATIENCE)).await {
         Ok(text) => Ok((Finding::Served, String::from_utf8_lossy(&text).into())),
         Err(ApiError::Refused { status, .. }) if status.code == port::ELSEWHERE => {
             Ok((Finding::Elsewhere, status.message))

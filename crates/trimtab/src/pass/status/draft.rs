@@ -1,6 +1,6 @@
 //! A pass's edits to the status, kept as a difference so that they can land on a status that others have changed.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
@@ -14,6 +14,7 @@ const CONDITIONS: &str = "conditions";
 pub(in crate::pass) struct Draft {
     /// The version of the primary that the edits start from.
     base: Arc<Object>,
+    base_status: OnceLock<Value>,
     edited: Option<Value>,
     /// The generation that the status describes: the one that the pass was given, or that it wrote on top of that.
     generation: Option<i64>,
@@ -23,7 +24,7 @@ pub(in crate::pass) struct Draft {
 
 impl Draft {
     pub(in crate::pass) fn new(base: Arc<Object>) -> Self {
-        Self { generation: base.generation, base, edited: None, stamped: Vec::new() }
+        Self { generation: base.generation, base, base_status: OnceLock::new(), edited: None, stamped: Vec::new() }
     }
 
     pub(super) fn generation(&self) -> Option<i64> {
@@ -35,7 +36,7 @@ impl Draft {
     }
 
     pub(super) fn edit(&mut self) -> &mut Value {
-        self.edited.get_or_insert_with(|| self.base.status())
+        self.edited.get_or_insert_with(|| self.base_status.get_or_init(|| self.base.status()).clone())
     }
 
     pub(super) fn set_condition(&mut self, condition: Value) {
@@ -54,17 +55,21 @@ impl Draft {
             let stamped = conditions.into_iter().flatten().filter(|it| self.stamped.contains(&it["type"]));
             stamped.filter_map(|it| it.get_mut("observedGeneration")).for_each(|it| *it = base.generation.into());
         }
-        if self.is_edited() {
-            self.edited = Some(self.applied_to(&base.status()));
-        }
-        self.base = base;
+        let status = self.is_edited().then(|| base.status());
+        self.edited = status.as_ref().map(|status| self.applied_to(status));
+        (self.base, self.base_status) = (base, status.map(OnceLock::from).unwrap_or_default());
+    }
+
+    /// The status of `primary`, which is usually known already.
+    pub(super) fn status_of(&self, primary: &Object) -> Value {
+        self.base_status.get().filter(|_| self.base.is(primary)).cloned().unwrap_or_else(|| primary.status())
     }
 
     /// `status` with this pass's edits made to it.
     pub(super) fn applied_to(&self, status: &Value) -> Value {
         let mut result = status.clone();
-        let base = self.base.status();
-        let Some((edited, edits)) = self.edited.as_ref().and_then(|e| Some((e, json::merge_patch(&base, e)?))) else {
+        let base = self.base_status.get_or_init(|| self.base.status());
+        let Some((edited, edits)) = self.edited.as_ref().and_then(|e| Some((e, json::merge_patch(base, e)?))) else {
             return result;
         };
         json_patch::merge(&mut result, &edits);

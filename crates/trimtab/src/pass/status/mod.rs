@@ -88,8 +88,9 @@ impl Pass {
         }
         let mut changes = None;
         self.update_primary(|primary| {
-            let stored = primary.status();
-            let mut wanted = self.state.lock().status.applied_to(&stored);
+            let draft = &self.state.lock().status;
+            let stored = draft.status_of(primary);
+            let mut wanted = draft.applied_to(&stored);
             json::merge_patch(&stored, &wanted)?;
             for (field, zero) in &self.plan.status.required {
                 map_at(&mut wanted, &[]).entry(field).or_insert_with(|| zero.clone());
