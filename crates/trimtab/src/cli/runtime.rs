@@ -40,7 +40,8 @@ pub(super) fn block_on<T>(slack: Slack, work: impl Future<Output = T>) -> io::Re
         .build()?;
 
     let (handle, (_running, stopped)) = (runtime.handle().clone(), mpsc::channel());
-    thread::Builder::new().name("reserve".into()).spawn(move || oversee(&handle, workers, &rests, &stopped))?;
+    let held = (1..workers).map(|_| Hold::before_any_work(&handle)).collect();
+    thread::Builder::new().name("reserve".into()).spawn(move || oversee(&handle, held, &rests, &stopped))?;
     let output = runtime.block_on(work);
     runtime.shutdown_background();
     Ok(output)
@@ -53,10 +54,10 @@ struct Rests {
     ended: AtomicUsize,
 }
 
-fn oversee(runtime: &Handle, workers: usize, rests: &Rests, stopped: &mpsc::Receiver<()>) {
-    let (mut demand, mut held) = (Demand::default(), Vec::new());
+fn oversee(runtime: &Handle, mut held: Vec<Hold>, rests: &Rests, stopped: &mpsc::Receiver<()>) {
+    let (mut demand, workers) = (Demand::default(), runtime.metrics().num_workers());
     loop {
-        held.resize_with(if demand.needs_reserve { 0 } else { workers - 1 }, || hold_a_worker(runtime));
+        held.resize_with(if demand.needs_reserve { 0 } else { workers - 1 }, || Hold::amid_work(runtime));
 
         // This also wakes a worker to take over the sockets and timers, if the one that attended to them is blocked.
         let (before, answered) = (rests.begun.load(Relaxed), Arc::new(AtomicBool::new(false)));
@@ -75,11 +76,31 @@ fn oversee(runtime: &Handle, workers: usize, rests: &Rests, stopped: &mpsc::Rece
     }
 }
 
-/// Keeps a worker asleep until the result is dropped. To tokio it is busy, so no task wakes it.
-fn hold_a_worker(runtime: &Handle) -> mpsc::Sender<()> {
-    let (hold, released) = mpsc::channel();
-    runtime.spawn(async move { _ = released.recv() });
-    hold
+/// Keeps a worker asleep until it is dropped. To tokio that worker is busy, so no task wakes it.
+struct Hold {
+    _release: mpsc::SyncSender<()>,
+}
+
+impl Hold {
+    /// Returns once the worker is asleep.
+    fn before_any_work(runtime: &Handle) -> Self {
+        let (release, released) = mpsc::sync_channel(0);
+        runtime.spawn(async move { released.iter().count() });
+        _ = release.send(());
+        Self { _release: release }
+    }
+
+    /// A worker keeps the task that it woke last, and those that have yielded, where no other can take them. They would
+    /// sleep with it, but `block_in_place` gives them up. That may also move the worker to another thread, in which
+    /// case it stays at work.
+    fn amid_work(runtime: &Handle) -> Self {
+        let (release, released) = mpsc::sync_channel(0);
+        runtime.spawn(async move {
+            tokio::task::block_in_place(|| ());
+            released.recv()
+        });
+        Self { _release: release }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -134,6 +155,24 @@ mod tests {
     fn it_stays_until_no_worker_is_blocked_or_busy() {
         assert!(needs_reserve(&[(BLOCKED, 100), (WORKING, 100), (IDLE, STREAK - 1)]));
         assert!(!needs_reserve(&[(BLOCKED, 1), (IDLE, STREAK)]));
+    }
+
+    #[test]
+    fn no_task_falls_asleep_with_the_worker_that_it_ran_on() {
+        let runtime = Builder::new_multi_thread().worker_threads(2).build().unwrap();
+        let (ended, end) = mpsc::channel();
+        runtime.spawn(async move {
+            let _hold = Hold::amid_work(&Handle::current());
+            tokio::task::yield_now().await;
+            ended.send(())
+        });
+        // As the overseer does, since only a worker that is woken looks at the others' queues.
+        let has_ended = (0..600).any(|_| {
+            runtime.spawn(async {});
+            end.recv_timeout(LOOK).is_ok()
+        });
+        runtime.shutdown_background();
+        assert!(has_ended);
     }
 
     #[test]
