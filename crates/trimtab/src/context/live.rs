@@ -51,13 +51,7 @@ impl<'cx, T: KubeObject> Live<'cx, T> {
         last.keep(&self.object, || projection(&object));
         self.look(Lens::Projection(Arc::new(move |old, new| {
             let project = |object: &View<'_>| Some(projection(&*object.typed()?));
-            let differs = || {
-                let (before, after) = (last.take_for(old).or_else(|| project(old))?, project(new)?);
-                let differs = before != after;
-                last.keep(new, || after);
-                Some(differs)
-            };
-            contain(differs).flatten().unwrap_or(true)
+            contain(|| last.differs(old, new, project)).flatten().unwrap_or(true)
         })));
         value
     }
@@ -101,7 +95,20 @@ impl<'cx, T: KubeObject> Live<'cx, T> {
 /// What a projection gave for the version that it saw last, so that the next change need not decode that again.
 struct LastValue<V>(Mutex<Option<(Stamp, Option<V>)>>);
 
-impl<V> LastValue<V> {
+impl<V: PartialEq> LastValue<V> {
+    /// `project` gives `None` for an object that cannot be decoded, and then so does this.
+    fn differs(
+        &self,
+        old: &View<'_>,
+        new: &View<'_>,
+        project: impl Fn(&View<'_>) -> Option<Option<V>>,
+    ) -> Option<bool> {
+        let (before, after) = (self.take_for(old).or_else(|| project(old))?, project(new)?);
+        let differs = before != after;
+        self.keep(new, || after);
+        Some(differs)
+    }
+
     /// A value that owns memory is not kept: it could be large, and every reader of the object would have a copy.
     fn keep(&self, object: &Object, value: impl FnOnce() -> Option<V>) {
         if !std::mem::needs_drop::<V>() {
@@ -130,5 +137,43 @@ impl<T> Clone for Live<'_, T> {
 impl<T> fmt::Debug for Live<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {:?}", self.kind, self.object)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use serde_json::json;
+
+    use super::*;
+
+    /// For each change of version and number: whether the number differs, and how many objects were projected.
+    fn follow<V: PartialEq>(changes: &[[(&str, u64); 2]], value: impl Fn(u64) -> V) -> Vec<(bool, usize)> {
+        let (kind, last) = (Kind::of::<ConfigMap>(), LastValue(Mutex::new(None)));
+        let object = |(version, n)| Object::from_value(&json!({"metadata": {"resourceVersion": version}, "n": n}));
+        let compare = |change: &[_; 2]| {
+            let ([old, new], calls) = (change.map(object), Cell::new(0));
+            let project = |object: &View<'_>| {
+                calls.update(|calls| calls + 1);
+                Some(object.json()["n"].as_u64().map(&value))
+            };
+            (last.differs(&View::new(&kind, &old), &View::new(&kind, &new), project).unwrap(), calls.get())
+        };
+        changes.iter().map(compare).collect()
+    }
+
+    #[test]
+    fn a_run_of_changes_projects_each_version_once_unless_the_value_owns_memory() {
+        let changes = [[("1", 5), ("2", 5)], [("2", 5), ("3", 6)], [("3", 6), ("4", 6)], [("4", 6), ("5", 5)]];
+        assert_eq!(follow(&changes, |n| n), [(false, 2), (true, 1), (false, 1), (true, 1)]);
+        assert_eq!(follow(&changes, |n| n.to_string()), [(false, 2), (true, 2), (false, 2), (true, 2)]);
+    }
+
+    #[test]
+    fn a_kept_value_stands_for_no_other_version_nor_for_one_that_a_restore_has_used_again() {
+        let changes = [[("1", 5), ("2", 6)], [("1", 5), ("3", 6)], [("3", 7), ("4", 6)]];
+        assert_eq!(follow(&changes, |n| n), [(true, 2); 3]);
     }
 }

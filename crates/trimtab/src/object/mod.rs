@@ -127,7 +127,8 @@ impl Object {
 
     /// Whether both are the very same stored state. Versions alone do not say: a restored etcd uses them again.
     pub(crate) fn is(&self, other: &Self) -> bool {
-        !self.is_stub() && self.version == other.version && self.reads_as_if(other, || self.stamp() == other.stamp())
+        let same_text = || self.text.checksum() == other.text.checksum();
+        !self.is_stub() && self.version == other.version && self.reads_as_if(other, same_text)
     }
 
     pub(crate) fn stamp(&self) -> Stamp {

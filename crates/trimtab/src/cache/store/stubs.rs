@@ -53,7 +53,8 @@ impl Store {
             return;
         };
         let Some(filed) = Filed::new(entry) else {
-            return entry.object = Object::stub(whole.key.clone(), &whole.uid, whole.version.as_str());
+            entry.object = Object::stub(whole.key.clone(), &whole.uid, whole.version.as_str());
+            return;
         };
         self.stubs.filed.insert(whole.key.clone(), filed);
         self.stubs.blank.get_or_insert_with(|| Object::stub(Key::first_in(None), "", ""));
