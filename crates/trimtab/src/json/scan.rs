@@ -10,48 +10,40 @@ pub(super) fn length_of_value(text: &[u8]) -> Option<usize> {
     match text.first()? {
         b'{' if text.get(1) == Some(&b'}') => Some(2),
         b'"' => length_of_string(text),
-        b'{' | b'[' => length_of_container(text),
+        b'{' | b'[' => scan(text, Nesting::ends_in),
         _ => text.iter().position(|byte| b",}] \t\r\n".contains(byte)).filter(|length| *length > 0),
     }
 }
 
 fn length_of_string(text: &[u8]) -> Option<usize> {
-    let mut at = 1;
-    loop {
-        at += quote_or_backslash(text.get(at..)?)?;
-        if text[at] == b'"' {
-            return Some(at + 1);
-        }
-        at += 2;
-    }
+    let after_quote = text.get(1..)?;
+    Some(1 + end_of_short_string(after_quote).or_else(|| scan(after_quote, Nesting::string_ends_in))?)
 }
 
-/// Most strings are keys, which end before a call to `memchr` would have got going.
-fn quote_or_backslash(text: &[u8]) -> Option<usize> {
+/// Most strings are keys, which end within 16 bytes and hold no escape.
+fn end_of_short_string(text: &[u8]) -> Option<usize> {
     const ONES: u128 = u128::MAX / 0xff;
-    let Some((head, rest)) = text.split_first_chunk() else { return memchr::memchr2(b'"', b'\\', text) };
+    let head = text.first_chunk()?;
     // The lowest bit that this sets is the high bit of the first byte that is `wanted`.
     let find = |wanted: u8| {
         let others = u128::from_le_bytes(*head) ^ (ONES * u128::from(wanted));
         others.wrapping_sub(ONES) & !others & (ONES << 7)
     };
-    match find(b'"') | find(b'\\') {
-        0 => Some(head.len() + memchr::memchr2(b'"', b'\\', rest)?),
-        found => Some(found.trailing_zeros() as usize / 8),
-    }
+    let first = (find(b'"') | find(b'\\')).trailing_zeros() as usize / 8;
+    (head.get(first) == Some(&b'"')).then_some(first + 1)
 }
 
-fn length_of_container(text: &[u8]) -> Option<usize> {
+fn scan(text: &[u8], ends_in: impl Fn(&mut Nesting, &[u8; BLOCK]) -> Option<usize>) -> Option<usize> {
     let (blocks, tail) = text.as_chunks::<BLOCK>();
     let mut nesting = Nesting::default();
     for (nth, block) in blocks.iter().enumerate() {
-        if let Some(length) = nesting.ends_in(block) {
+        if let Some(length) = ends_in(&mut nesting, block) {
             return Some(nth * BLOCK + length);
         }
     }
     let mut padded = [b' '; BLOCK];
     padded[..tail.len()].copy_from_slice(tail);
-    Some(blocks.len() * BLOCK + nesting.ends_in(&padded)?)
+    Some(blocks.len() * BLOCK + ends_in(&mut nesting, &padded)?)
 }
 
 /// What one block hands on to the next.
@@ -65,7 +57,7 @@ struct Nesting {
 impl Nesting {
     /// How much of `block` it takes to close the outermost bracket. Each mask has one bit for each byte.
     fn ends_in(&mut self, block: &[u8; BLOCK]) -> Option<usize> {
-        let quotes = mask(block, |byte| byte == b'"') & !self.escapes(mask(block, |byte| byte == b'\\'));
+        let quotes = self.quotes(block);
         // Each bit becomes the parity of the quotes up to it.
         let after_odd_quotes = [1, 2, 4, 8, 16, 32].iter().fold(quotes, |bits, shift| bits ^ (bits << shift));
         let in_string = if self.in_string { !after_odd_quotes } else { after_odd_quotes };
@@ -82,6 +74,16 @@ impl Nesting {
             brackets &= brackets - 1;
         }
         None
+    }
+
+    /// How much of `block` it takes to close a string that is open.
+    fn string_ends_in(&mut self, block: &[u8; BLOCK]) -> Option<usize> {
+        Some(self.quotes(block)).filter(|quotes| *quotes != 0).map(|quotes| quotes.trailing_zeros() as usize + 1)
+    }
+
+    /// Those that are not escaped.
+    fn quotes(&mut self, block: &[u8; BLOCK]) -> u64 {
+        mask(block, |byte| byte == b'"') & !self.escapes(mask(block, |byte| byte == b'\\'))
     }
 
     /// The bytes that a backslash escapes.
