@@ -34,3 +34,24 @@ impl super::Monitor {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, Instant};
+
+    use k8s_openapi::api::core::v1::ConfigMap;
+
+    use super::*;
+    use crate::webhook::Webhook;
+
+    #[test]
+    fn the_runtime_of_an_operator_with_a_webhook_never_sleeps() {
+        let sleeps = |operator: Operator| {
+            let now = Instant::now();
+            operator.settings.slack.allow(Duration::from_secs(1), now);
+            !operator.slack().left(now).is_zero()
+        };
+        assert!(sleeps(Operator::new("plain")));
+        assert!(!sleeps(Operator::new("guarded").webhook(Webhook::validating(async |_: ConfigMap, _| Ok(())))));
+    }
+}
