@@ -70,7 +70,8 @@ impl Subject {
             Self::ControllerRuntime => Command::new(target.join(name)),
             Self::Josdk => {
                 let mut command = Command::new("java");
-                // As in a Pod of an operator's usual size. By default the heap would follow this machine's memory.
+                // As in a Pod of an operator's usual size: by default the first heap would follow this machine's
+                // memory. It has no limit, so that it never runs short.
                 command.args(["-XX:+UseSerialGC", "-Xms64m", "-cp", "classes:dependency/*", "bench.Main"]);
                 command.current_dir(target);
                 command
