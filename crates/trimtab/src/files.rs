@@ -6,16 +6,17 @@ use std::{
 };
 
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client, Resource, ResourceExt,
     api::{Patch, PatchParams},
-    core::{DynamicObject, GroupVersionKind},
+    core::{DynamicObject, GroupVersionKind, Request},
     discovery::{Scope, pinned_kind},
 };
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use serde_saphyr::UserMessageFormatter;
 use trimtab_cluster::install_crd;
 
-use crate::{Error, Result, cli::failed, json};
+use crate::{Error, Result, api::safe_as_yaml, cli::failed, json};
 
 /// One object, and the file that it came from.
 #[derive(Debug, PartialEq)]
@@ -56,7 +57,7 @@ impl Manifest {
             Scope::Cluster => Api::all_with(client.clone(), &resource),
             Scope::Namespaced => Api::namespaced_with(client.clone(), namespace, &resource),
         };
-        match api.patch(&object.name_any(), &as_kubectl(), &Patch::Apply(object)).await {
+        match apply_as_kubectl(api, object).await {
             Err(kube::Error::Api(status)) => Err(Error::terminal(status.message)),
             other => Ok(other.map(drop)?),
         }
@@ -64,8 +65,14 @@ impl Manifest {
 }
 
 /// Under kubectl's own manager, a later `kubectl apply` of the same file can remove fields too.
-pub(crate) fn as_kubectl() -> PatchParams {
-    PatchParams::apply("kubectl").force().validation_strict()
+pub(crate) async fn apply_as_kubectl<K: Resource + Serialize + DeserializeOwned>(
+    api: Api<K>,
+    object: &K,
+) -> kube::Result<K> {
+    let params = PatchParams::apply("kubectl").force().validation_strict();
+    let request = Request::new(api.resource_url()).patch(&object.name_any(), &params, &Patch::Apply(object));
+    let request = request.map_err(kube::Error::BuildRequest)?;
+    api.into_client().request(request.map(|json| safe_as_yaml(String::from_utf8_lossy(&json).into()).into())).await
 }
 
 /// Every object in these files and folders, with those first that others may need.

@@ -17,6 +17,8 @@ use tokio::{
     time::{Instant, Sleep, sleep},
 };
 
+#[cfg(feature = "dev")]
+pub(crate) use self::request::safe_as_yaml;
 pub(crate) use self::{
     error::ApiError,
     request::{JSON, Request, UNSAFE_IN_PATH},

@@ -12,7 +12,6 @@ use crate::{kind::Kind, object::Key, scope::Selection};
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(40);
 const USUAL_PATH: usize = 128;
 pub(crate) const JSON: &str = "application/json";
-const APPLY: &str = "application/apply-patch+yaml";
 pub(crate) const UNSAFE_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 #[derive(Clone)]
@@ -85,20 +84,9 @@ impl Request {
         Self { method, content_type, body: body.into(), ..self }
     }
 
-    /// A server-side apply. The server reads it as YAML, which refuses some characters that JSON takes as they are, and
-    /// takes others for line breaks, to be folded. JSON has them only in strings, where both understand an escape.
+    /// A server-side apply.
     pub(crate) fn applying(self, json: String) -> Self {
-        let needs_escape =
-            |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
-        if json.is_ascii() && !json.contains('\u{7f}') {
-            return self.sending(Method::PATCH, APPLY, json);
-        }
-        let (mut yaml, mut copied) = (String::with_capacity(json.len()), 0);
-        for (at, odd) in json.char_indices().filter(|(_, c)| needs_escape(*c)) {
-            yaml.extend([&json[copied..at], &format!("\\u{:04x}", u32::from(odd))]);
-            copied = at + odd.len_utf8();
-        }
-        self.sending(Method::PATCH, APPLY, yaml + &json[copied..])
+        self.sending(Method::PATCH, "application/apply-patch+yaml", safe_as_yaml(json))
     }
 
     pub(crate) fn within(self, deadline: Duration) -> Self {
@@ -114,6 +102,22 @@ impl Request {
             .header(header::CONTENT_TYPE, HeaderValue::from_static(self.content_type))
             .body(self.body.clone().into())
     }
+}
+
+/// The server reads an apply as YAML, which refuses some characters that JSON takes as they are, and takes others for
+/// line breaks, to be folded. JSON has them only in strings, where both understand an escape.
+pub(crate) fn safe_as_yaml(json: String) -> String {
+    if json.is_ascii() && !json.contains('\u{7f}') {
+        return json;
+    }
+    let needs_escape =
+        |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let (mut yaml, mut copied) = (String::with_capacity(json.len()), 0);
+    for (at, odd) in json.char_indices().filter(|(_, c)| needs_escape(*c)) {
+        yaml.extend([&json[copied..at], &format!("\\u{:04x}", u32::from(odd))]);
+        copied = at + odd.len_utf8();
+    }
+    yaml + &json[copied..]
 }
 
 #[cfg(test)]

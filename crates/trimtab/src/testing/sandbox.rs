@@ -89,8 +89,7 @@ impl Sandbox {
 
     /// Creates `object`, or makes it what is given here.
     pub async fn apply<K: Typed>(&self, object: K) -> K {
-        let name = object.name_any();
-        self.api().patch(&name, &files::as_kubectl(), &Patch::Apply(object)).await.or_fail(cannot::<K>("apply", &name))
+        files::apply_as_kubectl(self.api(), &object).await.or_fail(cannot::<K>("apply", &object.name_any()))
     }
 
     /// Applies a YAML file, or a folder of them. Objects that name no namespace go into this one.

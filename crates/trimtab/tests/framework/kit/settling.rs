@@ -7,7 +7,7 @@ use serde_json::{from_value, json};
 use trimtab::{
     Context, Controller, Done, Error, Operator, Result, Watch,
     testing::{
-        Harness,
+        Harness, Sandbox,
         cluster::{Fault, Match},
     },
 };
@@ -132,4 +132,10 @@ async fn kinds_without_a_namespace_get_a_cluster_role_and_are_checked_too() {
     let trial = Harness::new(move || Operator::new("test").controller(controller())).on(&CLUSTER).start().await;
     trial.create(Widget::with("a", "")).await;
     trial.assert_deletion_leaves_nothing().await;
+}
+
+#[tokio::test]
+async fn text_is_applied_as_it_is_whatever_yaml_would_make_of_it() {
+    let (sandbox, text) = (Sandbox::new(&CLUSTER).await, "a \u{85} b \u{2028} c \u{7f}\u{9f}");
+    assert_eq!(value_of(&sandbox.apply(config_map("odd", text)).await), text);
 }
