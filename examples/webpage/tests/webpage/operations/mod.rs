@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use trimtab_cluster::{Match, Proxy, Request};
 
 use crate::support::{CLUSTER, Process, Rig, eventually};
@@ -35,7 +35,12 @@ impl Replica {
     }
 
     fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_raw(self.process.child.id().unwrap() as i32).unwrap(), signal).unwrap();
+        let pid = Pid::from_raw(self.process.child.id().unwrap() as i32).unwrap();
+        kill_process(pid, signal).unwrap();
+        // The signal reaches one thread first, and the others run on until that one has had its turn.
+        if signal == Signal::STOP {
+            waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT).unwrap();
+        }
     }
 
     async fn until_logged(&self, text: &str) {
