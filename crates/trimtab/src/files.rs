@@ -72,7 +72,7 @@ pub(crate) async fn apply_as_kubectl<K: Resource + Serialize + DeserializeOwned>
     let params = PatchParams::apply("kubectl").force().validation_strict();
     let request = Request::new(api.resource_url()).patch(&object.name_any(), &params, &Patch::Apply(object));
     let request = request.map_err(kube::Error::BuildRequest)?;
-    api.into_client().request(request.map(|json| safe_as_yaml(String::from_utf8_lossy(&json).into()).into())).await
+    api.into_client().request(request.map(|json| safe_as_yaml(json.into()).into())).await
 }
 
 /// Every object in these files and folders, with those first that others may need.

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use foldhash::quality::RandomState;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
@@ -32,6 +33,8 @@ pub(crate) struct Shared {
     pub(crate) metrics: Metrics,
     pub(crate) events: Recorder,
     pub(crate) history: History,
+    /// Seeded at random, so that nobody can choose two objects that hash alike.
+    pub(crate) hasher: RandomState,
     /// Set if this is a plan, before any pass.
     pub(crate) rehearsal: OnceLock<Arc<Rehearsal>>,
     /// Tells the dispatcher that a pass may be due.
@@ -51,7 +54,7 @@ impl Shared {
         signals: Signals,
         metrics: Metrics,
     ) -> Self {
-        let (watches, events, history, rehearsal, work, listings, progress) = Default::default();
+        let (watches, events, history, hasher, rehearsal, work, listings, progress) = Default::default();
         Self {
             api,
             remotes,
@@ -60,6 +63,7 @@ impl Shared {
             metrics,
             events,
             history,
+            hasher,
             rehearsal,
             work,
             engine: Mutex::new(engine),

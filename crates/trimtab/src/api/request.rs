@@ -80,13 +80,13 @@ impl Request {
         self
     }
 
-    pub(crate) fn sending(self, method: Method, content_type: &'static str, body: String) -> Self {
+    pub(crate) fn sending(self, method: Method, content_type: &'static str, body: impl Into<Bytes>) -> Self {
         Self { method, content_type, body: body.into(), ..self }
     }
 
     /// A server-side apply.
-    pub(crate) fn applying(self, json: String) -> Self {
-        self.sending(Method::PATCH, "application/apply-patch+yaml", safe_as_yaml(json))
+    pub(crate) fn applying(self, json: impl Into<Bytes>) -> Self {
+        self.sending(Method::PATCH, "application/apply-patch+yaml", safe_as_yaml(json.into()))
     }
 
     pub(crate) fn within(self, deadline: Duration) -> Self {
@@ -106,10 +106,11 @@ impl Request {
 
 /// The server reads an apply as YAML, which refuses some characters that JSON takes as they are, and takes others for
 /// line breaks, to be folded. JSON has them only in strings, where both understand an escape.
-pub(crate) fn safe_as_yaml(json: String) -> String {
-    if json.is_ascii() && !json.contains('\u{7f}') {
+pub(crate) fn safe_as_yaml(json: Bytes) -> Bytes {
+    if json.is_ascii() && !json.contains(&0x7f) {
         return json;
     }
+    let json = String::from_utf8_lossy(&json);
     let needs_escape =
         |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
     let (mut yaml, mut copied) = (String::with_capacity(json.len()), 0);
@@ -117,7 +118,7 @@ pub(crate) fn safe_as_yaml(json: String) -> String {
         yaml.extend([&json[copied..at], &format!("\\u{:04x}", u32::from(odd))]);
         copied = at + odd.len_utf8();
     }
-    yaml + &json[copied..]
+    (yaml + &json[copied..]).into()
 }
 
 #[cfg(test)]

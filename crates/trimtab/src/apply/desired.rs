@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     KubeObject,
-    json::{self, map_at},
+    json::{self, Editable},
     kind::Kind,
 };
 
@@ -82,42 +82,36 @@ const NOT_APPLIED: &[&str] = &[
 ];
 
 /// Reduces an object to the fields that an apply to it, or to its status, comes to own.
-pub(crate) fn normalize(body: &mut Value, kind: &Kind, status: bool) {
-    map_at(body, &[]).retain(|key, _| (key == "status") == status && key != "apiVersion" && key != "kind");
-    if let Some(Value::Object(metadata)) = body.get_mut("metadata") {
+pub(crate) fn normalize(body: &mut Editable, kind: &Kind, status: bool) {
+    body.map_at(&[]).retain(|key, _| (key == b"status") == status && key != b"apiVersion" && key != b"kind");
+    if body.get("metadata").is_some() {
         // An empty collection here makes the server store a new version on every apply.
-        metadata.retain(|key, value| !NOT_APPLIED.contains(&key.as_str()) && !json::is_empty(value));
+        let is_applied = |key: &[u8]| NOT_APPLIED.iter().all(|name| name.as_bytes() != key);
+        body.map_at(&["metadata"]).retain(|key, value| is_applied(key) && !value.is_empty());
     }
     // The server moves `stringData` into `data`, where nobody would own it and a dropped key would stay.
     if kind.is_secret() {
-        if let Some(Value::Object(plain)) = map_at(body, &[]).remove("stringData") {
+        if let Some(Value::Object(plain)) = body.map_at(&[]).remove("stringData").map(|plain| plain.to_value()) {
             // Anything but text goes as it is, for the server to refuse.
             let encode = |text: Value| text.as_str().map(|text| BASE64_STANDARD.encode(text).into()).unwrap_or(text);
-            map_at(body, &["data"]).extend(plain.into_iter().map(|(key, text)| (key, encode(text))));
+            let data = body.map_at(&["data"]);
+            plain.into_iter().for_each(|(key, text)| data.set(key, &encode(text)));
         }
-        map_at(body, &[]).retain(|key, value| key != "data" || !json::is_empty(value));
+        body.map_at(&[]).retain(|key, value| key != b"data" || !value.is_empty());
     }
 }
 
 /// Removes the nulls that stand for a `None` in the Rust type. Sent, they would claim the field and erase what another
 /// manager puts there. A null that is data, as in free-form JSON, stays: unlike a `None` it does not come back by
 /// itself after a `round_trip` through the type.
-pub(crate) fn drop_unset(body: &mut Value, round_trip: fn(Value) -> Option<Value>) {
-    if has_null(body) {
-        let mut bare = body.clone();
-        drop_nulls_shared(&mut bare, body);
-        if let Some(restored) = round_trip(bare) {
-            drop_nulls_shared(body, &restored);
-        }
-    }
-}
-
-fn has_null(value: &Value) -> bool {
-    match value {
-        Value::Object(map) => map.values().any(has_null),
-        Value::Array(items) => items.iter().any(has_null),
-        other => other.is_null(),
-    }
+pub(crate) fn drop_unset(json: Editable, round_trip: fn(Value) -> Option<Value>) -> Editable {
+    let may_have_null = memchr::memmem::find(&json.text(), b":null").is_some();
+    let Some(mut body) = may_have_null.then(|| json.to_value()) else { return json };
+    let mut bare = body.clone();
+    drop_nulls_shared(&mut bare, &body);
+    let Some(restored) = round_trip(bare).filter(|_| body.is_object()) else { return json };
+    drop_nulls_shared(&mut body, &restored);
+    body.into()
 }
 
 fn drop_nulls_shared(value: &mut Value, other: &Value) {
@@ -151,8 +145,9 @@ mod tests {
     #[test]
     fn a_none_is_left_out_and_a_null_that_is_data_stays() {
         let part = json!({"replicas": null, "parts": [], "values": {"probe": null}});
-        let mut body = json!({"replicas": 1, "parts": [part], "values": [null]});
-        drop_unset(&mut body, |bare| serde_json::to_value(Release::deserialize(bare).ok()?).ok());
+        let body = json!({"replicas": 1, "parts": [part], "values": [null]});
+        let body =
+            drop_unset(body.into(), |bare| serde_json::to_value(Release::deserialize(bare).ok()?).ok()).to_value();
         assert_eq!(body, json!({"replicas": 1, "parts": [{"parts": [], "values": {"probe": null}}], "values": [null]}));
     }
 }

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use super::list::{Item, List};
 use crate::{
     format,
-    json::{self, Raw, RawMap},
+    json::{self, Node, Outline, Raw},
     object::View,
 };
 
@@ -56,14 +56,15 @@ enum Gap {
 }
 
 /// What an apply of `asked` by `manager` might change. `asked` holds no identity fields, which nobody owns.
-pub(crate) fn differences(asked: &Value, manager: &str, status: bool, live: &View<'_>) -> Vec<Difference> {
+pub(crate) fn differences(asked: Raw<'_>, manager: &str, status: bool, live: &View<'_>) -> Vec<Difference> {
     let mut walk = Walk::default();
     let applied = live.applied_by(manager, status);
     let api_version = live.kind.resource.api_version.as_str();
     if applied.is_none_or(|applied| applied.api_version.as_str().as_deref() != Some(api_version)) {
-        walk.found(&Path::Root, Gap::Version, &api_version.into(), &Value::Null);
+        walk.found(&Path::Root, Gap::Version, api_version.into(), Value::Null);
     }
-    walk.value(&Path::Root, asked, applied.map(|applied| applied.fields), live.raw());
+    let [asked, fields, live] = [asked, applied.map_or(Raw::NULL, |it| it.fields), live.raw()].map(Outline::new);
+    walk.value(&Path::Root, asked.root(), fields.root(), live.root());
     walk.differences
 }
 
@@ -82,51 +83,54 @@ pub(crate) fn differ(manager: &str, old: &View<'_>, new: &View<'_>) -> bool {
     if applied != new.applied_by(manager, false) {
         return true;
     }
-    !old.reads_as_but_for_status(new) && applied.is_none_or(|it| values_differ(it.fields, old.raw(), new.raw(), 0))
+    let differs_under = |fields| {
+        let [fields, old, new] = [fields, old.raw(), new.raw()].map(Outline::new);
+        values_differ(fields.root(), old.root(), new.root(), 0)
+    };
+    !old.reads_as_but_for_status(new) && applied.is_none_or(|applied| differs_under(applied.fields))
 }
 
-fn values_differ(fields: Raw<'_>, old: Raw<'_>, new: Raw<'_>, depth: usize) -> bool {
-    if old == new {
+fn values_differ(fields: Node<'_>, old: Node<'_>, new: Node<'_>, depth: usize) -> bool {
+    if old.raw() == new.raw() {
         return false;
     }
-    if let Some(fields) = fields.as_map().filter(|fields| !fields.is_empty() && depth < MAX_DEPTH) {
-        if let Some((old, new)) = old.as_map().zip(new.as_map()) {
-            return named(&fields).any(|(name, fields)| values_differ(fields, old.at(name), new.at(name), depth + 1));
+    if fields.is_map() && fields.has_parts() && depth < MAX_DEPTH {
+        if old.is_map() && new.is_map() {
+            let (old, new) = (old.members(), new.members());
+            return named(fields).any(|(name, fields)| values_differ(fields, old.at(name), new.at(name), depth + 1));
         }
-        if let Some((old, new)) = old.as_list().zip(new.as_list()) {
-            let list = List::new(&fields);
-            let (old, new) = (list.owned(&old), list.owned(&new));
+        if old.is_list() && new.is_list() {
+            let list = List::new(fields);
+            let (old, new) = (list.owned(old), list.owned(new));
             let differ = |(old, new): (&Item<'_>, &Item<'_>)| {
                 old.id != new.id || values_differ(old.fields, old.value, new.value, depth + 1)
             };
             return old.len() != new.len() || old.iter().zip(&new).any(differ);
         }
     }
-    old.parse::<Value>().is_none_or(|old| Some(old) != new.parse())
+    old.raw().parse::<Value>().is_none_or(|old| Some(old) != new.raw().parse())
 }
 
 /// Whether a field set holds the field at `path`, as a [`Difference`] spells it, or anything below it.
 pub(crate) fn holds(fields: &Value, path: &str) -> bool {
-    text_holds(Raw(fields.to_string().as_bytes()), path, false)
+    text_holds(Outline::new(Raw(fields.to_string().as_bytes())).root(), path, false)
 }
 
 /// Whether it holds a field of the map at `path`.
 pub(crate) fn holds_part_of(fields: &Value, path: &str) -> bool {
-    text_holds(Raw(fields.to_string().as_bytes()), path, true)
+    text_holds(Outline::new(Raw(fields.to_string().as_bytes())).root(), path, true)
 }
 
-fn text_holds(fields: Raw<'_>, path: &str, part: bool) -> bool {
-    let Some(members) = fields.as_map() else { return false };
+fn text_holds(fields: Node<'_>, path: &str, part: bool) -> bool {
     if path.is_empty() {
-        return !part || named(&members).next().is_some();
+        return fields.is_map() && (!part || named(fields).next().is_some());
     }
-    let list = List::new(&members);
-    let steps = named(&members).map(|(name, fields)| (Path::Field(&Path::Root, name).to_string(), fields));
-    let mut steps = steps.chain(list.into_items());
+    let steps = named(fields).map(|(name, fields)| (Path::Field(&Path::Root, name).to_string(), fields));
+    let mut steps = steps.chain(List::new(fields).into_items());
     steps.any(|(step, fields)| path.strip_prefix(&step).is_some_and(|rest| text_holds(fields, rest, part)))
 }
 
-fn named<'m, 'a>(fields: &'m RawMap<'a>) -> impl Iterator<Item = (&'m [u8], Raw<'a>)> {
+fn named(fields: Node<'_>) -> impl Iterator<Item = (&[u8], Node<'_>)> {
     fields.after(FIELD)
 }
 
@@ -135,6 +139,12 @@ enum Path<'a> {
     Root,
     Field(&'a Self, &'a [u8]),
     Item(&'a Self, &'a str),
+}
+
+impl Path<'_> {
+    fn is_anchor(&self) -> bool {
+        matches!(self, Self::Field(Self::Field(Self::Root, b"metadata"), name) if *name == format::ANCHOR.as_bytes())
+    }
 }
 
 impl fmt::Display for Path<'_> {
@@ -153,49 +163,45 @@ struct Walk {
 }
 
 impl Walk {
-    fn value(&mut self, path: &Path<'_>, asked: &Value, fields: Option<Raw<'_>>, live: Raw<'_>) {
-        match (asked, fields.and_then(Raw::as_map)) {
-            (_, Some(leaf)) if leaf.is_empty() => {
-                if !live.is_same_as(asked) {
-                    self.found(path, Gap::Value, asked, &live.to_value());
-                }
-            }
-            (Value::Object(asked), Some(fields)) => self.map(path, asked, &fields, live),
-            (Value::Array(asked), Some(fields)) => {
-                self.list(path, asked, &List::new(&fields), &live.as_list().unwrap_or_default());
-            }
-            (_, Some(_)) => self.found(path, Gap::Dropped, asked, &Value::Null),
+    /// `fields` is null for what is not ours.
+    fn value(&mut self, path: &Path<'_>, asked: Node<'_>, fields: Node<'_>, live: Node<'_>) {
+        let (gap, stored) = match fields.is_map() {
+            // The server never stores it.
+            _ if path.is_anchor() && asked.raw().0 == br#""""# => return,
+            true if !fields.has_parts() && live.is_same_as(asked) => return,
+            true if !fields.has_parts() => (Gap::Value, live),
+            true if asked.is_map() => return self.map(path, asked, fields, live),
+            true if asked.is_list() => return self.list(path, asked, &List::new(fields), live),
+            true => (Gap::Dropped, Node::NULL),
             // An empty keyed list is never recorded, so what others put in it is none of our business.
-            (_, None) if json::is_empty(asked) => {
-                if !live.is_same_as(asked) {
-                    self.found(path, Gap::Unowned, asked, &Value::Null);
-                }
-            }
-            (Value::Object(asked), None) => self.map(path, asked, &RawMap::default(), live),
-            (_, None) => self.found(path, Gap::Unowned, asked, &live.to_value()),
+            false if asked.raw().is_empty() && live.is_same_as(asked) => return,
+            false if asked.raw().is_empty() => (Gap::Unowned, Node::NULL),
+            false if asked.is_map() => return self.map(path, asked, Node::NULL, live),
+            false => (Gap::Unowned, live),
+        };
+        self.found(path, gap, asked.raw().to_value(), stored.raw().to_value());
+    }
+
+    fn map(&mut self, path: &Path<'_>, asked: Node<'_>, fields: Node<'_>, live: Node<'_>) {
+        let (wanted, owned, live) = (asked.members(), fields.members(), live.members());
+        for (name, asked) in asked.after(b"") {
+            let fields = owned.get_after(FIELD, name).unwrap_or(Node::NULL);
+            self.value(&Path::Field(path, name), asked, fields, live.at(name));
+        }
+        for (name, _) in named(fields).filter(|(name, _)| wanted.get(name).is_none()) {
+            self.found(&Path::Field(path, name), Gap::Dropped, Value::Null, Value::Null);
         }
     }
 
-    fn map(&mut self, path: &Path<'_>, asked: &Map<String, Value>, fields: &RawMap<'_>, live: Raw<'_>) {
-        let (live, mut owned) = (live.as_map().unwrap_or_default(), 0);
-        for (name, asked) in asked {
-            let fields = fields.get_after(FIELD, name.as_bytes()).inspect(|_| owned += 1);
-            self.value(&Path::Field(path, name.as_bytes()), asked, fields, live.at(name));
-        }
-        if owned < named(fields).count() {
-            for (name, _) in named(fields).filter(|(name, _)| !asked.contains_key(&*String::from_utf8_lossy(name))) {
-                self.found(&Path::Field(path, name), Gap::Dropped, &Value::Null, &Value::Null);
-            }
-        }
-    }
-
-    fn list<'a>(&mut self, path: &Path<'_>, asked: &[Value], list: &List<'a>, live: &[Raw<'a>]) {
+    fn list(&mut self, path: &Path<'_>, asked: Node<'_>, list: &List<'_>, live: Node<'_>) {
         let owned = list.owned(live);
         let places = list.pair(asked, &owned);
-        for (asked, place) in asked.iter().zip(&places) {
+        for (asked, place) in asked.parts().zip(&places) {
             match place.map(|at| &owned[at]) {
-                Some(Item { id, fields, value }) => self.value(&Path::Item(path, id), asked, Some(*fields), *value),
-                None => self.found(&Path::Item(path, &list.id(asked)), Gap::Unowned, asked, &Value::Null),
+                Some(Item { id, fields, value }) => self.value(&Path::Item(path, id), asked, *fields, *value),
+                None => {
+                    self.found(&Path::Item(path, &list.id(asked)), Gap::Unowned, asked.raw().to_value(), Value::Null);
+                }
             }
         }
         if places.iter().flatten().copied().eq(0..owned.len()) {
@@ -203,16 +209,16 @@ impl Walk {
         }
         let paired: BTreeSet<usize> = places.iter().flatten().copied().collect();
         for (_, Item { id, .. }) in owned.iter().enumerate().filter(|(at, _)| !paired.contains(at)) {
-            self.found(&Path::Item(path, id), Gap::Dropped, &Value::Null, &Value::Null);
+            self.found(&Path::Item(path, id), Gap::Dropped, Value::Null, Value::Null);
         }
         if !places.iter().flatten().is_sorted() {
             let ids = |places: &mut dyn Iterator<Item = &usize>| places.map(|at| owned[*at].id).collect();
-            self.found(path, Gap::Order, &ids(&mut places.iter().flatten()), &ids(&mut paired.iter()));
+            self.found(path, Gap::Order, ids(&mut places.iter().flatten()), ids(&mut paired.iter()));
         }
     }
 
-    fn found(&mut self, path: &Path<'_>, gap: Gap, asked: &Value, stored: &Value) {
-        self.differences.push(Difference { path: path.to_string(), gap, asked: asked.clone(), stored: stored.clone() });
+    fn found(&mut self, path: &Path<'_>, gap: Gap, asked: Value, stored: Value) {
+        self.differences.push(Difference { path: path.to_string(), gap, asked, stored });
     }
 }
 
@@ -235,7 +241,13 @@ mod tests {
         let entry = json!({"manager": "trimtab/a", "operation": "Apply", "apiVersion": "v1", "fieldsV1": fields()});
         let ports = json!([{"port": 53, "protocol": "TCP"}, {"port": 9}, {"port": 53, "protocol": "UDP"}]);
         let live = json!({"metadata": {"managedFields": [entry]}, "spec": {"cpu": "500m", "ports": ports}});
-        differences(asked, "trimtab/a", false, &View::new(&Kind::of::<Service>(), &Object::from_value(&live)))
+        let asked = asked.to_string();
+        differences(
+            Raw(asked.as_bytes()),
+            "trimtab/a",
+            false,
+            &View::new(&Kind::of::<Service>(), &Object::from_value(&live)),
+        )
     }
 
     fn gaps(spec: Value) -> Vec<(String, Gap)> {

@@ -53,7 +53,7 @@ impl Pass {
     /// invents for an object whose entries have been cleared. Returns `None` if `live` is behind the server.
     pub(super) async fn prepare_managers(&self, child: &Child<'_>, live: &Arc<Object>) -> Result<Option<Arc<Object>>> {
         let (address, earlier) = (&child.address, &child.options.take_over);
-        let due = !earlier.is_empty() && live.metadata().annotations.get(format::TOOK_OVER) != Some(&earlier.join(","));
+        let due = !earlier.is_empty() && live.annotation(format::TOOK_OVER) != Some(earlier.join(","));
         if !due && live.is_applied_by(&self.plan.child_manager) {
             return Ok(Some(live.clone()));
         }

@@ -23,7 +23,7 @@ use self::{fields::Difference, fight::Fight, health::Health};
 use crate::{
     Error, Event, Result, format,
     interest::Lens,
-    json::{self, map_at},
+    json::{self, Editable, Raw, map_at},
     kind::{Address, Kind},
     object::{Object, Origin, View},
     pass::{Pass, Verb, Write},
@@ -33,7 +33,7 @@ use crate::{
 pub(crate) struct Child<'a> {
     pub(crate) address: Address,
     pub(crate) kind: &'a Kind,
-    pub(crate) body: Value,
+    pub(crate) body: Editable,
     pub(crate) origin: Origin,
     pub(crate) options: Options,
 }
@@ -69,16 +69,16 @@ impl Pass {
     pub(crate) async fn apply(&self, mut child: Child<'_>) -> Result<Arc<Object>> {
         normalize(&mut child.body, child.kind, false);
         self.with_owner(&child.address, |owner| owner.claim(&mut child.body, &child.address.key, child.origin));
-        map_at(&mut child.body, &["metadata"]).insert(format::ANCHOR.into(), "".into());
+        child.body.map_at(&["metadata"]).set(format::ANCHOR, "");
         if !child.options.take_over.is_empty() {
-            let managers = child.options.take_over.join(",");
-            map_at(&mut child.body, &["metadata", "annotations"]).insert(format::TOOK_OVER.into(), managers.into());
+            child.body.map_at(&["metadata", "annotations"]).set(format::TOOK_OVER, &child.options.take_over.join(","));
         }
 
         // Such a child would never be pruned. Fields can be judged only once the server has filled them in.
         if !child.kind.coverage.selection.allows_labels_of(&child.body) {
             return Err(child.outside_selector());
         }
+        child.body = Editable::Text(child.body.text());
         let live = self.converge(&child).await?;
         if live.is_outside() {
             return Err(child.outside_selector());
@@ -172,18 +172,21 @@ impl Pass {
     }
 
     fn differences(&self, child: &Child<'_>, live: &Object) -> Vec<Difference> {
-        let mut found = fields::differences(&child.body, &self.plan.child_manager, false, &View::new(child.kind, live));
-        found.retain(|difference| difference.path.strip_prefix(".metadata.") != Some(format::ANCHOR));
-        found
+        let (asked, view) = (child.body.text(), View::new(child.kind, live));
+        let compare = || fields::differences(Raw(&asked), &self.plan.child_manager, false, &view);
+        self.unless_agreed((&child.address, &asked, live.stamp()), compare)
     }
 
     /// What `create_once` generated stays. Only the marks by which it is found are put back.
     async fn restore_marks(&self, child: &Child<'_>, live: &Arc<Object>) -> Result<Option<Arc<Object>>> {
         let stored = View::new(child.kind, live).json()["metadata"].clone();
-        let mut marks = json!({"metadata": {"ownerReferences": stored["ownerReferences"]}});
+        let mut marks = json!({"metadata": {"ownerReferences": stored["ownerReferences"]}}).into();
         self.with_owner(&child.address, |owner| owner.claim(&mut marks, &child.address.key, Origin::Once));
+        let mut marks = marks.to_value();
         map_at(&mut marks, &["metadata", "annotations"]).entry(format::STEP).or_insert(Value::Null);
-        if let Some(labels) = child.body["metadata"].get("labels").filter(|_| live.is_outside()) {
+        if live.is_outside()
+            && let Some(labels) = child.body.to_value()["metadata"].get("labels")
+        {
             map_at(&mut marks, &["metadata"]).insert("labels".into(), labels.clone());
         }
         let mut marked = stored.clone();
@@ -199,7 +202,7 @@ impl Pass {
         // The server's own rewrites are among the differences, and are to blame only if nothing else is.
         let drifted = differences.iter().any(Difference::is_drift);
         let fields = differences.iter().filter(|it| it.is_drift() == drifted).map(|it| it.path.clone()).collect();
-        let asked = foldhash::quality::FixedState::default().hash_one(&child.body);
+        let asked = foldhash::quality::FixedState::default().hash_one(child.body.to_value());
         let pause = |memo: &mut Memo| Fight::pause(&mut memo.fight, asked, fields, Instant::now());
         let Some((pause, contested)) = self.with_memo(&child.address, pause) else { return false };
 
@@ -215,7 +218,7 @@ impl Pass {
 
     async fn send_apply(&self, child: &Child<'_>, live: Option<&Arc<Object>>) -> Result<Option<Arc<Object>>> {
         let address = &child.address;
-        let write = Write::new(Verb::Apply(self.plan.child_manager.clone()), &child.body);
+        let write = Write::new(Verb::Apply(self.plan.child_manager.clone()), child.body.clone());
         match self.send(address, live, write).await {
             Ok(written) => Ok(written.map(|written| written.object)),
             Err(error) if child.options.replace && live.is_some() && error.reason == "ImmutableField" => {

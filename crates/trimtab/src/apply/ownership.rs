@@ -1,10 +1,11 @@
 //! Whose an object is, and the marks that say so.
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
     format,
-    json::map_at,
+    json::{Editable, items},
     kind::Kind,
     object::{Claim, Key, Object, Origin},
 };
@@ -18,6 +19,19 @@ pub(crate) struct Owner<'a> {
     pub(crate) same_cluster: bool,
 }
 
+const REFERENCES: &str = "ownerReferences";
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Reference<'a> {
+    api_version: &'a str,
+    kind: &'a str,
+    name: &'a str,
+    uid: &'a str,
+    controller: bool,
+    block_owner_deletion: bool,
+}
+
 impl Owner<'_> {
     /// Whether an owner reference works from `child`. It cannot leave a namespace or a cluster.
     pub(crate) fn reaches(&self, child: &Key) -> bool {
@@ -25,35 +39,35 @@ impl Owner<'_> {
     }
 
     /// Marks `body` as this primary's child.
-    pub(crate) fn claim(&self, body: &mut Value, child: &Key, origin: Origin) {
-        let annotations = map_at(body, &["metadata", "annotations"]);
+    pub(crate) fn claim(&self, body: &mut Editable, child: &Key, origin: Origin) {
+        let annotations = body.map_at(&["metadata", "annotations"]);
         // A body built from a copy of some child must not carry that child's marks.
         for mark in [format::ORIGIN, format::PRIMARY, format::REWRITES, format::TOOK_OVER] {
             annotations.remove(mark);
         }
         crate::workflow::mark_child(annotations);
-        annotations.insert(format::CLAIM.into(), Claim::annotation(self.controller, &self.object.uid, child).into());
-        annotations.extend(origin.annotation().map(|origin| (format::ORIGIN.into(), origin.into())));
-
-        if self.reaches(child) {
-            let ours = json!({
-                "apiVersion": self.kind.resource.api_version,
-                "kind": self.kind.resource.kind,
-                "name": self.object.key.name(),
-                "uid": &*self.object.uid,
-                "controller": true,
-                "blockOwnerDeletion": true,
-            });
-            let listed = map_at(body, &["metadata"]).entry("ownerReferences").or_insert(Value::Null);
-            let mut references = if let Value::Array(references) = listed.take() { references } else { Vec::new() };
-            match references.iter_mut().find(|reference| reference["uid"] == *self.object.uid) {
-                Some(reference) => *reference = ours,
-                None => references.push(ours),
-            }
-            *listed = references.into();
-        } else {
-            annotations.insert(format::PRIMARY.into(), self.object.key.as_str().into());
+        annotations.set(format::CLAIM, &Claim::annotation(self.controller, &self.object.uid, child));
+        origin.annotation().inspect(|origin| annotations.set(format::ORIGIN, origin));
+        if !self.reaches(child) {
+            return annotations.set(format::PRIMARY, self.object.key.as_str());
         }
+
+        let ours = Reference {
+            api_version: &self.kind.resource.api_version,
+            kind: &self.kind.resource.kind,
+            name: self.object.key.name(),
+            uid: &self.object.uid,
+            controller: true,
+            block_owner_deletion: true,
+        };
+        let metadata = body.map_at(&["metadata"]);
+        let Some(listed) = metadata.remove(REFERENCES) else { return metadata.set(REFERENCES, &[ours]) };
+        let mut references: Vec<Value> = items(&listed.to_value()).into();
+        match references.iter_mut().find(|reference| reference["uid"] == ours.uid) {
+            Some(reference) => *reference = json!(ours),
+            None => references.push(json!(ours)),
+        }
+        metadata.set(REFERENCES, &references);
     }
 
     /// What `object` is to this primary. Being ours takes both the primary's UID and the controller's name, but each

@@ -7,7 +7,7 @@
 //! The digest goes in an annotation, unless it covers a Secret's data: anyone who sees metadata could then test
 //! guesses. That one goes in the data of a second Secret, which the first owns.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
@@ -47,7 +47,8 @@ impl Pass {
         if differences.is_empty() {
             return Ok(true);
         }
-        let is_their_digest = |known: Option<String>| known.is_some_and(|known| known == fields::digest(differences));
+        let digest = LazyLock::new(|| fields::digest(differences));
+        let is_their_digest = |known: Option<String>| known.is_some_and(|known| known == *digest);
         if is_their_digest(self.memo_of(&child.address, |memo| memo.rewrites.clone())) {
             return Ok(true);
         }
@@ -55,7 +56,7 @@ impl Pass {
             return Ok(is_their_digest(live.annotation(format::REWRITES)));
         }
         let record = self.shared.stored(&record_of(child, live)).await?;
-        let encoded = BASE64_STANDARD.encode(fields::digest(differences));
+        let encoded = BASE64_STANDARD.encode(&*digest);
         Ok(record.is_some_and(|record| View::new(child.kind, &record).json()["data"][format::REWRITES_KEY] == encoded))
     }
 

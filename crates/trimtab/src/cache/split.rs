@@ -44,7 +44,7 @@ impl Split {
     /// `None` if it is no child at all. Only an owner reference gives the primary's name, so a child without one may be
     /// any replica's.
     fn may_be_our_child(&self, child: &Object) -> Option<bool> {
-        let namespaced = *self.controllers.get(&child.claim.as_ref()?.controller)?;
+        let namespaced = *self.controllers.get(&*child.claim.as_ref()?.controller)?;
         let owner = child.claimant_name().map(|name| Key::new(child.key.namespace().filter(|_| namespaced), &name));
         Some(owner.is_none_or(|owner| self.held.contains(&owner.shard())))
     }

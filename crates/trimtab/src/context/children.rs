@@ -8,6 +8,7 @@ use crate::{
     apply::{Child, Options, drop_unset},
     controller::Access,
     format,
+    json::Editable,
     kind::{Address, Kind},
     object::{Object, Origin},
     pass::Pass,
@@ -48,10 +49,9 @@ impl<K> Context<K> {
     }
 
     async fn declare<T: KubeObject>(&self, desired: Desired<T>, origin: Origin) -> Result<Live<'_, T>> {
-        let given = self.given(&desired.object).map(|mut given| {
-            drop_unset(&mut given.body, |bare| serde_json::to_value(T::deserialize(bare).ok()?).ok());
-            given
-        });
+        let round_trip = |bare| serde_json::to_value(T::deserialize(bare).ok()?).ok();
+        let body = Editable::new(&desired.object).map(|body| drop_unset(body, round_trip));
+        let given = body.map(|body| Given::new(self.kind_of::<T>(), body)).map_err(Error::from);
         let (kind, address, object) = self.pass.declare(given, origin, desired.options).await?;
         Ok(Live::new(&self.pass, kind, address, object))
     }
@@ -72,7 +72,7 @@ impl Pass {
                 return Err(Error::terminal(message).reason("Undeclared"));
             }
             let name = self.name_for(&given, |prefix| stable_seed(&self.plan.name, &self.primary().uid, prefix));
-            let address = self.address_of(declared, given.metadata("namespace"), &name)?;
+            let address = self.address_of(declared, given.metadata("namespace").as_deref(), &name)?;
             if let (None, Some(prefix)) = (given.metadata("name"), given.metadata("generateName"))
                 && self.with_memo(&address, |memo| std::mem::replace(&mut memo.generated, true))
             {
@@ -89,8 +89,8 @@ impl Pass {
     /// Names are generated here and not by the server, so that a create whose answer is lost can be looked for.
     pub(super) fn name_for(&self, given: &Given, seed: impl FnOnce(&str) -> String) -> String {
         match (given.metadata("name"), given.metadata("generateName")) {
-            (Some(name), _) => name.to_owned(),
-            (None, Some(prefix)) => generated_name(prefix, &seed(prefix)),
+            (Some(name), _) => name.into(),
+            (None, Some(prefix)) => generated_name(&prefix, &seed(&prefix)),
             (None, None) => self.address.key.name().to_owned(),
         }
     }

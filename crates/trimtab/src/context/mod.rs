@@ -9,6 +9,7 @@ mod write;
 
 use std::{
     any::{TypeId, type_name},
+    borrow::Cow,
     fmt,
     marker::PhantomData,
     sync::Arc,
@@ -16,7 +17,6 @@ use std::{
 
 use kube::core::{DynamicObject, object::HasStatus};
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
 
 pub use self::{
     live::Live,
@@ -26,6 +26,7 @@ pub use self::{
 use crate::{
     Error, KubeObject, Result,
     controller::{Access, Declared},
+    json::Editable,
     kind::Address,
     object::Key,
     pass::Pass,
@@ -52,7 +53,7 @@ impl<K> Context<K> {
     }
 
     pub(crate) fn given<T: KubeObject>(&self, object: &T) -> Result<Given> {
-        Ok(Given { of: self.kind_of::<T>(), body: serde_json::to_value(object)? })
+        Ok(Given::new(self.kind_of::<T>(), Editable::new(object)?))
     }
 
     /// Edits the primary's status. It is written when the pass ends, however it ends, and only if it changed.
@@ -140,12 +141,17 @@ pub(crate) struct KindRef {
 /// An object that the user hands over, with its type erased.
 pub(crate) struct Given {
     of: KindRef,
-    pub(crate) body: Value,
+    pub(crate) body: Editable,
 }
 
 impl Given {
-    pub(crate) fn metadata(&self, field: &str) -> Option<&str> {
-        self.body["metadata"][field].as_str().filter(|text| !text.is_empty())
+    fn new(of: KindRef, mut body: Editable) -> Self {
+        body.map_at(&["metadata"]);
+        Self { of, body }
+    }
+
+    pub(crate) fn metadata(&self, field: &str) -> Option<Cow<'_, str>> {
+        self.body.get("metadata")?.get(field)?.as_str().filter(|text| !text.is_empty())
     }
 }
 
@@ -157,8 +163,8 @@ impl Pass {
     }
 
     pub(crate) fn declaration_of(&self, given: &Given, access: Access) -> Result<&Declared> {
-        let kind = given.body["apiVersion"].as_str().zip(given.body["kind"].as_str());
-        self.declared(&given.of, kind, access)
+        let [api_version, kind] = ["apiVersion", "kind"].map(|field| given.body.get(field)?.as_str());
+        self.declared(&given.of, api_version.as_deref().zip(kind.as_deref()), access)
     }
 
     pub(crate) fn address_of(&self, declared: &Declared, namespace: Option<&str>, name: &str) -> Result<Address> {

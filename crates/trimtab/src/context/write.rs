@@ -1,6 +1,6 @@
 //! Single writes, for what is not a declared child: the primary, other people's objects, things made once per event.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use serde_json::Value;
 
@@ -10,7 +10,7 @@ use crate::{
     apply::{fields, normalize},
     controller::Access,
     interest::Lens,
-    json::{self, map_at},
+    json::{self, Editable, Raw, map_at},
     kind::{Address, Kind},
     object::{Object, Origin, Version, View},
     pass::{Pass, Verb, Write},
@@ -63,27 +63,29 @@ impl Patch {
         let invalid = |why: &dyn std::fmt::Display| {
             Error::terminal(format_args!("invalid patch of {} {}: {why}", object.kind, object.key))
         };
-        let mut body = self.body.clone();
+        let mut body = Editable::new(&self.body)?;
         let unchanged = |edit: &dyn Fn(&mut Value) -> bool| {
             let mut result = object.json().clone();
             edit(&mut result) && json::same(&as_stored(result, object, self.status), object.json())
         };
         let (verb, needless) = match self.form {
-            Form::Merge | Form::Apply if !body.is_object() => return Err(invalid(&"it must be a JSON object")),
+            Form::Merge | Form::Apply if !self.body.is_object() => return Err(invalid(&"it must be a JSON object")),
             Form::Merge => {
                 let merge = |result: &mut Value| {
-                    json_patch::merge(result, &body);
+                    json_patch::merge(result, &self.body);
                     true
                 };
                 (Verb::Merge, unchanged(&merge))
             }
             Form::Json => {
-                let operations: json_patch::Patch = serde_json::from_value(body.clone()).map_err(|e| invalid(&e))?;
+                let operations: json_patch::Patch =
+                    serde_json::from_value(self.body.clone()).map_err(|e| invalid(&e))?;
                 (Verb::Json, unchanged(&|result| json_patch::patch(result, &operations).is_ok()))
             }
             Form::Apply => {
                 normalize(&mut body, object.kind, self.status);
-                (Verb::Apply(manager.clone()), fields::differences(&body, manager, self.status, object).is_empty())
+                let differences = fields::differences(Raw(&body.text()), manager, self.status, object);
+                (Verb::Apply(manager.clone()), differences.is_empty())
             }
         };
         Ok((!needless).then_some(Write { verb, status: self.status, body }))
@@ -145,7 +147,7 @@ impl<K> Context<K> {
     pub async fn delete<T: KubeObject>(&self, object: &T) -> Result<()> {
         let given = self.given(object)?;
         let (_, address, uid) = self.pass.identify(&given).await?;
-        self.pass.update(&address, uid, |current| Ok((!current.is_deleting()).then(Write::delete))).await.map(drop)
+        self.pass.update(&address, &uid, |current| Ok((!current.is_deleting()).then(Write::delete))).await.map(drop)
     }
 
     fn live<'cx, T: KubeObject>(&'cx self, (kind, address, object): Stored<'cx>) -> Live<'cx, T> {
@@ -157,8 +159,8 @@ impl Pass {
     async fn create(&self, mut given: Given) -> Result<Stored<'_>> {
         let declared = self.declaration_of(&given, Access::Write)?;
         let name = self.name_for(&given, |_| fastrand::u128(..).to_string());
-        let address = self.address_of(declared, given.metadata("namespace"), &name)?;
-        map_at(&mut given.body, &["metadata"]).retain(|field, _| field != "resourceVersion" && field != "uid");
+        let address = self.address_of(declared, given.metadata("namespace").as_deref(), &name)?;
+        given.body.map_at(&["metadata"]).retain(|field, _| field != b"resourceVersion" && field != b"uid");
 
         for _ in self.attempts() {
             if let Some(existing) = self.shared.stored(&address).await? {
@@ -179,10 +181,10 @@ impl Pass {
 
     async fn replace(&self, given: &Given, status: bool) -> Result<Stored<'_>> {
         let plan = |current: &View<'_>| {
-            let changes = json::merge_patch(current.json(), &as_stored(given.body.clone(), current, status));
+            let changes = json::merge_patch(current.json(), &as_stored(given.body.to_value(), current, status));
             Ok(changes.map(|_| Write { verb: Verb::Replace, status, body: given.body.clone() }))
         };
-        self.change(given, given.metadata("resourceVersion"), plan).await
+        self.change(given, given.metadata("resourceVersion").as_deref(), plan).await
     }
 
     /// Writes to the very object that `given` was read from and, with a `version`, to no other version of it.
@@ -198,12 +200,12 @@ impl Pass {
             Some(version) if version != current.version.as_str() => Err(conflict("has changed since it was read")),
             _ => plan(&View::new(kind, current)),
         };
-        let written = self.update(&address, uid, plan).await?.ok_or_else(|| conflict("no longer exists"))?;
+        let written = self.update(&address, &uid, plan).await?.ok_or_else(|| conflict("no longer exists"))?;
         Ok((kind, address, written.object))
     }
 
     /// Finds the object that `given` was read from, and makes sure that the view is not behind that reading.
-    async fn identify<'a>(&self, given: &'a Given) -> Result<(&Kind, Address, &'a str)> {
+    async fn identify<'a>(&self, given: &'a Given) -> Result<(&Kind, Address, Cow<'a, str>)> {
         let declared = self.declaration_of(given, Access::Write)?;
         let Some((name, uid)) = given.metadata("name").zip(given.metadata("uid")) else {
             return Err(Error::terminal(format_args!(
@@ -211,8 +213,8 @@ impl Pass {
                 declared.kind
             )));
         };
-        let address = self.address_of(declared, given.metadata("namespace"), name)?;
-        let read = given.metadata("resourceVersion").map(Version::from);
+        let address = self.address_of(declared, given.metadata("namespace").as_deref(), &name)?;
+        let read = given.metadata("resourceVersion").as_deref().map(Version::from);
         let current = self.shared.current(&address).await?;
         if !current.is_some_and(|current| read.map_or(*current.uid == *uid, |read| current.version >= read)) {
             self.shared.refresh(&address).await?;

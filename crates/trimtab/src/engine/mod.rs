@@ -382,8 +382,12 @@ impl<M: Default> Engine<M> {
 
         let Controller { terms, queue, pace, filters, .. } = &mut self.controllers[controller];
         queue.note_time(now);
-        let (interests, outdated) = run.conclude(self.audience.remove(id), ending.complete, &self.cache, filters);
-        self.audience.insert(id, interests.without(&address, &terms.lens));
+        let mut outdated = None;
+        self.audience.revise(id, |earlier| {
+            let interests;
+            (interests, outdated) = run.conclude(earlier, ending.complete, &self.cache, filters);
+            interests.without(&address, &terms.lens)
+        });
 
         let primary = &mut self.primaries[id];
         primary.memory = memory;

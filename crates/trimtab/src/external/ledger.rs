@@ -115,7 +115,7 @@ impl Pass {
 
     fn read_book(&self) -> Result<Book> {
         let key = format::external_record(&self.plan.name);
-        let stored = self.primary().metadata().annotations.remove(&key);
+        let stored = self.primary().annotation(&key);
         // `kubectl replace` drops the annotation, perhaps along with the only mention of a resource in the spec.
         let lost = stored.is_none();
         let Some(text) = stored.or_else(|| self.with_memory(|memory| memory.external.as_deref().map(String::from)))
@@ -138,7 +138,7 @@ impl Pass {
             let key = format::external_record(&self.plan.name);
             let plan = |primary: &Object| {
                 let patch = || Write::new(Verb::Merge, json!({"metadata": {"annotations": {&key: text}}}));
-                Ok((primary.metadata().annotations.get(&key) != text.as_ref()).then(patch))
+                Ok((primary.annotation(&key) != text).then(patch))
             };
             self.update(&self.address, &self.primary().uid, plan).await?;
             self.with_memory(|memory| memory.external = text.map(Into::into));

@@ -112,24 +112,26 @@ impl Audience {
         self.interests.get(&primary)
     }
 
-    pub(crate) fn insert(&mut self, primary: PrimaryId, interests: Interests) {
-        self.by_object.extend(interests.objects.iter().map(|(address, _)| (self.hasher.hash_one(address), primary)));
-        for set in &interests.sets {
-            self.by_anchor.insert((self.anchor_of(&set.query), primary));
-        }
+    /// Gives a primary what `revise` makes of its interests. Most passes look at what the last one did.
+    pub(crate) fn revise(&mut self, primary: PrimaryId, revise: impl FnOnce(Interests) -> Interests) {
+        let earlier = self.interests.get_mut(&primary).map(std::mem::take).unwrap_or_default();
+        let (old_objects, old_anchors) = self.places_of(&earlier);
+        let interests = revise(earlier);
+        let (new_objects, new_anchors) = self.places_of(&interests);
+        refile(&mut self.by_object, primary, old_objects, new_objects);
+        refile(&mut self.by_anchor, primary, old_anchors, new_anchors);
         self.interests.insert(primary, interests);
     }
 
-    pub(crate) fn remove(&mut self, primary: PrimaryId) -> Interests {
-        let interests = self.interests.remove(&primary).unwrap_or_default();
+    pub(crate) fn remove(&mut self, primary: PrimaryId) {
+        self.revise(primary, |_| Interests::default());
+        self.interests.remove(&primary);
         self.interests.shrink_if_sparse();
-        for (address, _) in &interests.objects {
-            self.by_object.remove(&(self.hasher.hash_one(address), primary));
-        }
-        for set in &interests.sets {
-            self.by_anchor.remove(&(self.anchor_of(&set.query), primary));
-        }
-        interests
+    }
+
+    fn places_of(&self, interests: &Interests) -> (Vec<u64>, Vec<Anchor>) {
+        let objects = interests.objects.iter().map(|(address, _)| self.hasher.hash_one(address));
+        (objects.collect(), interests.sets.iter().map(|set| self.anchor_of(&set.query)).collect())
     }
 
     /// The primaries that looked at `address` by name.
@@ -178,5 +180,12 @@ impl Audience {
     #[cfg(test)]
     pub(crate) fn is_empty(&self) -> bool {
         self.interests.is_empty() && self.by_object.is_empty() && self.by_anchor.is_empty()
+    }
+}
+
+fn refile<Place: Ord>(files: &mut BTreeSet<(Place, PrimaryId)>, primary: PrimaryId, old: Vec<Place>, new: Vec<Place>) {
+    if old != new {
+        old.into_iter().for_each(|place| _ = files.remove(&(place, primary)));
+        files.extend(new.into_iter().map(|place| (place, primary)));
     }
 }

@@ -1,6 +1,7 @@
 //! JSON as the API server understands it.
 
-mod overlay;
+mod editable;
+mod outline;
 mod raw;
 mod scan;
 
@@ -8,8 +9,9 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 pub(crate) use self::{
-    overlay::Overlay,
-    raw::{Raw, RawMap, Reader},
+    editable::{Editable, EditableMap},
+    outline::{Node, Outline},
+    raw::{Raw, Reader},
 };
 
 /// The text of a tree, or of anything else whose keys are strings. Several times quicker than a tree's `Display`.

@@ -31,7 +31,7 @@ impl<'a> Raw<'a> {
     }
 
     /// The bytes of a string, which is enough to compare it.
-    fn unquoted(self) -> Option<Cow<'a, [u8]>> {
+    pub(super) fn unquoted(self) -> Option<Cow<'a, [u8]>> {
         let [b'"', inner @ .., b'"'] = self.0 else { return None };
         if !inner.iter().fold(false, |found, byte| found | (*byte == b'\\')) {
             return Some(inner.into());
@@ -55,76 +55,9 @@ impl<'a> Raw<'a> {
         }
     }
 
-    pub(crate) fn as_map(self) -> Option<RawMap<'a>> {
-        // The commonest map by far: a leaf of a field set.
-        if self.0 == b"{}" {
-            return Some(RawMap::default());
-        }
-        let mut members = Vec::with_capacity(RawMap::FEW);
-        let member = |key: Self, json: &mut Reader<'a>| key.unquoted().zip(json.value()).map(|it| members.push(it));
-        Some(Reader(self.0)).filter(|_| self != Self::NULL)?.map(member)?;
-        if members.len() > RawMap::FEW {
-            members.sort_by(|(a, _), (b, _)| a.cmp(b));
-        }
-        Some(RawMap(members))
-    }
-
-    pub(crate) fn as_list(self) -> Option<Vec<Self>> {
-        let mut items = Vec::new();
-        Some(Reader(self.0)).filter(|_| self != Self::NULL)?.list(|json| json.value().map(|item| items.push(item)))?;
-        Some(items)
-    }
-
-    /// [`same`](super::same) for text.
-    pub(crate) fn is_same_as(self, value: &Value) -> bool {
-        match value {
-            Value::String(text) => self.unquoted().is_some_and(|own| *own == *text.as_bytes()),
-            Value::Array(items) => self.as_list().is_some_and(|own| {
-                own.len() == items.len() && own.iter().zip(items).all(|(own, item)| own.is_same_as(item))
-            }),
-            Value::Object(map) => self.as_map().is_some_and(|own| {
-                let has = |(key, value): (&String, _)| own.get(key).is_some_and(|own| own.is_same_as(value));
-                own.0.len() == map.len() && map.iter().all(has)
-            }),
-            _ => self.parse().is_some_and(|own| super::same(value, &own)),
-        }
-    }
-}
-
-/// One level of a map, by key.
-#[derive(Default)]
-pub(crate) struct RawMap<'a>(Vec<(Cow<'a, [u8]>, Raw<'a>)>);
-
-impl<'a> RawMap<'a> {
-    /// Up to so many members are quicker to go through than to sort.
-    const FEW: usize = 16;
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub(crate) fn get(&self, key: impl AsRef<[u8]>) -> Option<Raw<'a>> {
-        self.get_after(b"", key.as_ref())
-    }
-
-    /// The member whose key is `prefix` and then `rest`.
-    pub(crate) fn get_after<const N: usize>(&self, prefix: &[u8; N], rest: &[u8]) -> Option<Raw<'a>> {
-        let at = if self.0.len() > Self::FEW {
-            self.0.binary_search_by(|(key, _)| key.split_at(N.min(key.len())).cmp(&(prefix, rest))).ok()
-        } else {
-            self.0.iter().position(|(key, _)| key.split_first_chunk() == Some((prefix, rest)))
-        };
-        at.map(|at| self.0[at].1)
-    }
-
-    /// Like indexing a tree: null for a key that is missing.
-    pub(crate) fn at(&self, key: impl AsRef<[u8]>) -> Raw<'a> {
-        self.get(key).unwrap_or(Raw::NULL)
-    }
-
-    /// The members whose keys start with `prefix`, and the rest of those keys.
-    pub(crate) fn after<const N: usize>(&self, prefix: &[u8; N]) -> impl Iterator<Item = (&[u8], Raw<'a>)> {
-        self.0.iter().filter_map(move |(key, value)| Some((key.strip_prefix(prefix)?, *value)))
+    /// Whether this is null, or a list or map with nothing in it.
+    pub(crate) fn is_empty(self) -> bool {
+        matches!(self.0, [b'[' | b'{', inside @ .., _] if inside.trim_ascii().is_empty()) || self == Self::NULL
     }
 }
 
@@ -139,6 +72,11 @@ impl<'a> Reader<'a> {
 
     pub(crate) fn null(&mut self) -> Option<()> {
         self.0.trim_ascii_start().strip_prefix(Raw::NULL.0).map(|rest| self.0 = rest)
+    }
+
+    /// Steps into a map or a list if one comes next, and gives the bracket that will close it.
+    pub(super) fn open(&mut self) -> Option<u8> {
+        [*b"{}", *b"[]"].into_iter().find_map(|[open, close]| self.eat(open).then_some(close))
     }
 
     pub(crate) fn expect(&mut self, token: u8) -> Option<()> {
@@ -201,28 +139,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn spelling_makes_no_difference() {
-        let map = Raw(br#"{ "z" : [ 1.0 , null ] , "a\u003c" : "\u00e9\n" }"#).as_map().unwrap();
-        assert!(map.at("a<").is_same_as(&json!("é\n")) && !map.at("a<").is_same_as(&json!("é")));
-        assert!(map.at("z").is_same_as(&json!([1, null])) && map.at("missing").is_same_as(&Value::Null));
+    fn a_string_reads_back_whatever_it_escapes() {
         for text in ["\"", "\\\"", "a\\", "\"\n\""] {
             assert_eq!(Raw(json!(text).to_string().as_bytes()).as_str().as_deref(), Some(text));
-        }
-        assert_eq!(map.at("z").as_list().map(|items| items.len()), Some(2));
-    }
-
-    #[test]
-    fn a_key_is_found_among_few_and_among_many() {
-        for size in [3, 100] {
-            let members: Vec<_> = (0..size).rev().map(|n| format!(r#""f:{n}":{n},"{n}":null"#)).collect();
-            let text = format!("{{{}}}", members.join(","));
-            let map = Raw(text.as_bytes()).as_map().unwrap();
-            for n in (0..size).map(|n| n.to_string()) {
-                assert!(
-                    map.get_after(b"f:", n.as_bytes()) == Some(Raw(n.as_bytes())) && map.get(&n) == Some(Raw::NULL)
-                );
-            }
-            assert!(map.get("f:").is_none() && map.after(b"f:").count() == size);
         }
     }
 
@@ -230,13 +149,6 @@ mod tests {
     fn text_is_respelt_as_a_tree_spells_it() {
         for text in ["80", "-0", "1.50", "1e2", "99999999999999999999", r#""a b""#, r#""\u003c\/é""#, "[ true ]"] {
             assert_eq!(Raw(text.as_bytes()).respelt(), Raw(text.as_bytes()).to_value().to_string());
-        }
-    }
-
-    #[test]
-    fn other_shapes_are_neither_maps_nor_lists() {
-        for text in ["null", "1", "\"{}\"", "{\"a\":1", "[1", "{1:2}", "{\"a\":1,}", "[1 2]", ""] {
-            assert!(Raw(text.as_bytes()).as_map().is_none() && Raw(text.as_bytes()).as_list().is_none(), "{text}");
         }
     }
 }

@@ -112,7 +112,7 @@ fn mask(block: &[u8; BLOCK], holds: impl Fn(u8) -> bool) -> u64 {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use fastrand::Rng;
     use serde_json::Value;
 
@@ -123,7 +123,7 @@ mod tests {
         (0..rng.usize(..most)).filter_map(|_| rng.choice(['"', '\\', '\\', '{', ']', '}', ',', 'é', '\n'])).collect()
     }
 
-    fn value(rng: &mut Rng, depth: u8) -> Value {
+    pub(in crate::json) fn value(rng: &mut Rng, depth: u8) -> Value {
         match rng.u8(if depth == 0 { 2 } else { 0 }..if depth < 4 { 5 } else { 3 }) {
             0 => rng.i32(..).into(),
             1 => Value::Null,

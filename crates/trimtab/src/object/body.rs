@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::text::Text;
-use crate::json::{Raw, Reader};
+use crate::json::{Outline, Raw, Reader};
 
 const END: &[u8] = b"\0";
 
@@ -81,7 +81,8 @@ impl<'a> Body<'a> {
         let mut members = Reader(self.runs().0);
         while members.eat(b',') {
             if members.key()?.0 == br#""annotations""# {
-                return Some(members.value()?.as_map()?.get(key)?.as_str()?.into());
+                let annotations = Outline::new(members.value()?);
+                return Some(annotations.root().members().get(key.as_bytes())?.raw().as_str()?.into());
             }
             members.value()?;
         }

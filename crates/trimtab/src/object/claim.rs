@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ecow::EcoString;
 use serde::Deserialize;
 
 use super::{Key, Object};
@@ -10,7 +11,7 @@ use crate::kind::Kind;
 /// Which controller made an object, and for which primary.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Claim {
-    pub(crate) controller: Box<str>,
+    pub(crate) controller: EcoString,
     pub(crate) owner: Arc<str>,
     pub(crate) origin: Origin,
     /// Whether the child has the annotation that stands in for an owner reference.

@@ -2,6 +2,8 @@
 
 use std::{cmp::Ordering, fmt, sync::Arc};
 
+use ecow::EcoString;
+
 /// A namespace and a name in one shared string, `namespace/name`, so that a namespace's keys sort together.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Key(Arc<str>);
@@ -45,7 +47,7 @@ impl fmt::Debug for Key {
 /// A resourceVersion. Two of one resource are ordered if both are decimals, of any width; otherwise they can only be
 /// equal, and `<` and `>` are both false.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Version(Arc<str>);
+pub(crate) struct Version(EcoString);
 
 impl Version {
     pub(crate) fn as_str(&self) -> &str {

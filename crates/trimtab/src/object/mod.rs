@@ -137,7 +137,7 @@ impl Object {
 }
 
 /// Tells one state of an object from its others, in one word and without unpacking it.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Stamp(u64);
 
 // Bodies stay out of logs and test output: one could be a Secret's.

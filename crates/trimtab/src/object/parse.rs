@@ -88,7 +88,7 @@ impl<'a> Parts<'a> {
         if text(self.meta(r#""deletionTimestamp""#))?.is_empty() {
             return Some(Life::Alive);
         }
-        let held = self.meta(r#""finalizers""#).as_list().is_some_and(|finalizers| !finalizers.is_empty());
+        let held = !self.meta(r#""finalizers""#).is_empty();
         let grace: Option<i64> = self.meta(r#""deletionGracePeriodSeconds""#).parse()?;
         Some(if !held && grace == Some(0) { Life::Released } else { Life::Deleting })
     }

@@ -15,6 +15,7 @@ mod status;
 mod write;
 
 use std::{
+    hash::{BuildHasher, Hash},
     ops::Range,
     sync::Arc,
     time::{Duration, Instant},
@@ -61,6 +62,8 @@ const OUTSIDE_RECHECK: Duration = Duration::from_secs(15);
 #[derive(Default)]
 pub(crate) struct Memory {
     children: HashMap<Address, Memo>,
+    /// The sorted hashes of the comparisons in which the last pass found a child as asked.
+    agreed: Box<[u64]>,
     /// The record of external resources as it was last stored.
     pub(crate) external: Option<Box<str>>,
     kinds: Vec<Held>,
@@ -97,6 +100,8 @@ struct State {
     memory: Memory,
     status: Draft,
     kept: Kept,
+    /// Takes the place of that in `memory`.
+    agreed: Vec<u64>,
     /// When to look again at what cannot be watched.
     due: Option<Duration>,
     /// The gravest error that the reconciler was handed and that makes a pass incomplete, whatever it did with it.
@@ -123,6 +128,7 @@ impl Pass {
             primary: object,
             memory,
             kept: Kept::default(),
+            agreed: Vec::new(),
             due: None,
             hindrance: None,
             open_applies: 0,
@@ -231,6 +237,15 @@ impl Pass {
         edit(self.state.lock().memory.children.get_mut(child)?)
     }
 
+    /// What `compare` finds, which is not called if the last pass found nothing in the same `inputs`.
+    pub(crate) fn unless_agreed<T>(&self, inputs: impl Hash, compare: impl FnOnce() -> Vec<T>) -> Vec<T> {
+        let hash = self.shared.hasher.hash_one(inputs);
+        let is_known = self.state.lock().memory.agreed.binary_search(&hash).is_ok();
+        let found = if is_known { Vec::new() } else { compare() };
+        self.state.lock().agreed.extend(found.is_empty().then_some(hash));
+        found
+    }
+
     /// Ends the pass unless the server says that the primary is still there and not being deleted.
     pub(crate) async fn confirm_primary(&self) -> Result<()> {
         self.shared.refresh(&self.address).await?;
@@ -267,11 +282,13 @@ impl Pass {
 // Here, so that no exit can leave a primary marked as running: not a panic, a timeout or a cancelled task.
 impl Drop for Pass {
     fn drop(&mut self) {
-        let (State { memory, ending, kept, looked_outside, .. }, now) = (self.state.get_mut(), Instant::now());
+        let (State { memory, ending, kept, agreed, looked_outside, .. }, now) = (self.state.get_mut(), Instant::now());
         memory
             .children
             .retain(|child, memo| memo.end_pass(now) && (!ending.complete || kept.contains(child, |_| true)));
         memory.children.shrink_to_fit();
+        agreed.sort_unstable();
+        memory.agreed = agreed[..].into();
         memory.kinds.retain_mut(|held| std::mem::take(&mut held.declared) || !ending.complete);
         if *looked_outside {
             ending.next = ending.next.no_later_than(OUTSIDE_RECHECK);

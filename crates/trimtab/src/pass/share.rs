@@ -9,7 +9,6 @@ use super::{Pass, Verb, Write};
 use crate::{
     Result, format,
     interest::Lens,
-    json::map_at,
     kind::Address,
     object::{Key, Object},
     scope::Candidate,
@@ -55,7 +54,7 @@ impl Pass {
         let is_ours = |name: &String| Some(name) == declared || *name == format::children_finalizer(&self.plan.name);
         let alone = || primary.metadata().finalizers.iter().any(is_ours).then(|| Write::new(Verb::Merge, json!({})));
         let mut write = finalizer.or_else(alone)?;
-        map_at(&mut write.body, &["metadata", "annotations"]).insert(format::served_by(&self.plan.name), record.into());
+        write.body.map_at(&["metadata", "annotations"]).set(format::served_by(&self.plan.name), &record);
         Some(write)
     }
 

@@ -4,8 +4,9 @@
 //! state with nothing in between. That is what lets a pass's own write be told from everyone else's, with no guess at
 //! who wrote an event. It also keeps a write off a successor of the same name, and from bringing an object back.
 
-use std::{borrow::Borrow, sync::Arc};
+use std::sync::Arc;
 
+use bytes::Bytes;
 use http::Method;
 use serde_json::{Value, json};
 
@@ -17,7 +18,7 @@ use crate::{
     explain::Deed,
     format,
     interest::Step,
-    json::{self, Overlay, map_at},
+    json::{self, Editable, map_at},
     kind::{Address, Kind},
     object::{Key, Life, Object, View},
 };
@@ -38,11 +39,10 @@ pub(crate) enum Verb {
     Delete,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Write<Body = Value> {
+pub(crate) struct Write {
     pub(crate) verb: Verb,
     pub(crate) status: bool,
-    pub(crate) body: Body,
+    pub(crate) body: Editable,
 }
 
 /// The end of a write that the server carried out.
@@ -62,11 +62,9 @@ impl Write {
     pub(crate) fn delete() -> Self {
         Self::new(Verb::Delete, Value::Null)
     }
-}
 
-impl<Body: Borrow<Value>> Write<Body> {
-    pub(crate) fn new(verb: Verb, body: Body) -> Self {
-        Self { verb, status: false, body }
+    pub(crate) fn new(verb: Verb, body: impl Into<Editable>) -> Self {
+        Self { verb, status: false, body: body.into() }
     }
 
     fn name(&self) -> &'static str {
@@ -80,7 +78,7 @@ impl<Body: Borrow<Value>> Write<Body> {
         }
     }
 
-    fn into_request(self, kind: &Kind, key: &Key, before: Option<&Object>, manager: &str) -> Request {
+    fn into_request(mut self, kind: &Kind, key: &Key, before: Option<&Object>, manager: &str) -> Request {
         let body = self.identified(kind, key, before);
         let target =
             if self.verb == Verb::Create { Request::list(kind, key.namespace()) } else { Request::get(kind, key) };
@@ -103,18 +101,20 @@ impl<Body: Borrow<Value>> Write<Body> {
 
     /// The body with the object's identity and the preconditions. The UID alone would not do, since the status of a
     /// custom resource ignores it, nor the version alone, since an apply to a deleted object ignores that.
-    fn identified(&self, kind: &Kind, key: &Key, before: Option<&Object>) -> String {
-        let (body, uid) = (self.body.borrow(), before.map(|before| &*before.uid));
+    fn identified(&mut self, kind: &Kind, key: &Key, before: Option<&Object>) -> Bytes {
+        let uid = before.map(|before| &*before.uid);
         let version = before.map_or(NO_VERSION, |before| before.version.as_str());
         if self.verb == Verb::Delete {
             // Without a policy, a deleted Job leaves its Pods behind.
             let preconditions = json!({"uid": uid, "resourceVersion": version});
-            return json::to_text(&json!({"preconditions": preconditions, "propagationPolicy": "Background"}));
+            return json::to_text(&json!({"preconditions": preconditions, "propagationPolicy": "Background"})).into();
         }
-        if let Value::Array(operations) = body {
+        if self.verb == Verb::Json {
+            let operations = self.body.to_value();
             let first = json!({"op": "test", "path": "/metadata/uid", "value": uid});
             let last = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version});
-            return json::to_text(&[&first].into_iter().chain(operations).chain([&last]).collect::<Vec<_>>());
+            let all: Vec<_> = [&first].into_iter().chain(json::items(&operations)).chain([&last]).collect();
+            return json::to_text(&all).into();
         }
         let is_whole = matches!(self.verb, Verb::Create | Verb::Apply(_) | Verb::Replace);
         let metadata = [
@@ -123,14 +123,14 @@ impl<Body: Borrow<Value>> Write<Body> {
             ("uid", uid),
             ("resourceVersion", (!matches!(self.verb, Verb::Create | Verb::Annotate)).then_some(version)),
         ];
-        json::to_text(&Overlay {
-            base: body,
-            texts: &[
-                ("apiVersion", is_whole.then_some(&kind.resource.api_version)),
-                ("kind", is_whole.then_some(&kind.resource.kind)),
-            ],
-            inner: Some(("metadata", &Overlay { base: &body["metadata"], texts: &metadata, inner: None })),
-        })
+        for (field, text) in metadata {
+            text.inspect(|text| self.body.map_at(&["metadata"]).set(field, text));
+        }
+        if is_whole {
+            self.body.map_at(&[]).set("apiVersion", &kind.resource.api_version);
+            self.body.map_at(&[]).set("kind", &kind.resource.kind);
+        }
+        self.body.text()
     }
 }
 
@@ -141,7 +141,7 @@ impl Pass {
         &self,
         address: &Address,
         before: Option<&Arc<Object>>,
-        write: Write<impl Borrow<Value>>,
+        write: Write,
     ) -> Result<Option<Written>> {
         let (kind, key) = (self.shared.kind(address.kind), &address.key);
         check_name(&kind, key)?;

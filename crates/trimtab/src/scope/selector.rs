@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
+    json::Editable,
     kind::Kind,
     names,
     object::{Object, View},
@@ -49,8 +50,8 @@ impl Selection {
     }
 
     /// Whether an object with just the labels in `body` could be selected.
-    pub(crate) fn allows_labels_of(&self, body: &Value) -> bool {
-        let labels = || BTreeMap::deserialize(&body["metadata"]["labels"]).unwrap_or_default();
+    pub(crate) fn allows_labels_of(&self, body: &Editable) -> bool {
+        let labels = || BTreeMap::deserialize(&body.to_value()["metadata"]["labels"]).unwrap_or_default();
         self.labels.selects_all() || self.labels.matches(&labels())
     }
 

@@ -232,7 +232,7 @@ impl Watcher {
                     let object = self.admit(object);
                     shared.feed(self.id, |store| store.listed(object));
                 }
-                EventKind::Bookmark if object.metadata().annotations.contains_key("k8s.io/initial-events-end") => {
+                EventKind::Bookmark if object.annotation("k8s.io/initial-events-end").is_some() => {
                     self.end_list(shared, object.version.clone());
                     return Ok(());
                 }

@@ -3,9 +3,7 @@
 //! The mark is stored on the child, so a step can be removed from a cold start and without the inputs that it would
 //! need to run. It is the step's name, after those of the steps that it is nested in.
 
-use serde_json::{Map, Value};
-
-use crate::format;
+use crate::{format, json::EditableMap};
 
 tokio::task_local! {
     /// Bound to the step's future, so that steps share the pass's context and none can pick up the wrong one.
@@ -38,11 +36,11 @@ pub(crate) fn running_step() -> Option<String> {
 }
 
 /// Gives a child's annotations the mark of the running step, or none outside of a step.
-pub(crate) fn mark_child(annotations: &mut Map<String, Value>) {
+pub(crate) fn mark_child(annotations: &mut EditableMap) {
     match running_step() {
-        Some(mark) => annotations.insert(format::STEP.into(), mark.into()),
-        None => annotations.remove(format::STEP),
-    };
+        Some(mark) => annotations.set(format::STEP, &mark),
+        None => _ = annotations.remove(format::STEP),
+    }
 }
 
 #[cfg(test)]

@@ -91,7 +91,7 @@ async fn children_by_step(pass: &Pass) -> Result<HashMap<String, Vec<Child>>> {
     for declared in pass.kinds().into_iter().filter(|declared| declared.children.is_some()) {
         pass.trust_children(declared).await?;
         for (key, child) in pass.children(declared) {
-            if let Some(step) = child.metadata().annotations.get(format::STEP).and_then(|mark| mark::owner(mark)) {
+            if let Some(step) = child.annotation(format::STEP).as_deref().and_then(mark::owner) {
                 let (address, can_hold_data) =
                     (Address { kind: declared.id, key }, child.can_hold_data(&declared.kind));
                 by_step.entry(step.to_owned()).or_default().push(Child { address, can_hold_data });
