@@ -1,20 +1,10 @@
-//! What the generated project has in scope.
+//! What the generated project has in scope, once its resource has been edited.
 
-pub(crate) use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
+#[path = "greeter/main.rs"]
+mod program;
+
+pub(crate) use k8s_openapi::api::apps::v1::Deployment;
 pub(crate) use serde_json::json;
-pub(crate) use trimtab::{Context, Controller, Done, Operator, Result, testing::Harness};
+pub(crate) use trimtab::testing::Harness;
 
-#[derive(Clone, Debug, kube::CustomResource, serde::Deserialize, schemars::JsonSchema, serde::Serialize)]
-#[kube(group = "example.com", version = "v1", kind = "Greeting", namespaced)]
-pub(crate) struct GreetingSpec {
-    pub(crate) message: String,
-    pub(crate) replicas: Option<i32>,
-}
-
-pub(crate) async fn reconcile(_: &Greeting, _: &Context<Greeting>) -> Result<Done> {
-    unimplemented!()
-}
-
-pub(crate) fn operator() -> Operator {
-    unimplemented!()
-}
+pub(crate) use self::program::*;

@@ -65,8 +65,9 @@ impl Operator {
     /// give them defaults.
     ///
     /// ```no_run
-    /// # use trimtab::{Controller, Operator};
-    /// # fn databases(region: String) -> Controller<k8s_openapi::api::core::v1::ConfigMap> { unreachable!() }
+    /// # use {k8s_openapi::api::core::v1::ConfigMap, trimtab::{Context, Controller, Done, Operator}};
+    /// # async fn reconcile(_: &ConfigMap, _: &Context<ConfigMap>) -> trimtab::Result<Done> { Ok(Done::new()) }
+    /// # fn databases(region: String) -> Controller<ConfigMap> { Controller::new(&region, reconcile) }
     /// #[derive(clap::Args)]
     /// struct Args {
     ///     /// Where to make databases

@@ -2,7 +2,7 @@
 //!
 //! ```no_run
 //! # use k8s_openapi::api::core::v1::ConfigMap;
-//! # fn operator() -> trimtab::Operator { unreachable!() }
+//! # fn operator() -> trimtab::Operator { trimtab::Operator::new("greeter") }
 //! use trimtab::testing::Harness;
 //!
 //! # async fn test() {
