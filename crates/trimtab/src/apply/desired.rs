@@ -88,6 +88,8 @@ pub(crate) fn normalize(body: &mut Editable, kind: &Kind, status: bool) {
         // An empty collection here makes the server store a new version on every apply.
         let is_applied = |key: &[u8]| NOT_APPLIED.iter().all(|name| name.as_bytes() != key);
         body.map_at(&["metadata"]).retain(|key, value| is_applied(key) && !value.is_empty());
+        // Nobody comes to own empty metadata, so it would always differ.
+        body.map_at(&[]).retain(|key, value| key != b"metadata" || !value.is_empty());
     }
     // The server moves `stringData` into `data`, where nobody would own it and a dropped key would stay.
     if kind.is_secret() {

@@ -63,8 +63,15 @@ pub(crate) fn differences(asked: Raw<'_>, manager: &str, status: bool, live: &Vi
     if applied.is_none_or(|applied| applied.api_version.as_str().as_deref() != Some(api_version)) {
         walk.found(&Path::Root, Gap::Version, api_version.into(), Value::Null);
     }
-    let [asked, fields, live] = [asked, applied.map_or(Raw::NULL, |it| it.fields), live.raw()].map(Outline::new);
-    walk.value(&Path::Root, asked.root(), fields.root(), live.root());
+    let [wanted, fields, stored] = [asked, applied.map_or(Raw::NULL, |it| it.fields), live.raw()].map(Outline::new);
+    walk.value(&Path::Root, wanted.root(), fields.root(), stored.root());
+    // Of two members with one key the server keeps the later, as a tree does.
+    if !walk.differences.is_empty()
+        && wanted.repeats_a_key()
+        && let Some(tree) = asked.parse::<Value>()
+    {
+        return differences(Raw(json::to_text(&tree).as_bytes()), manager, status, live);
+    }
     walk.differences
 }
 

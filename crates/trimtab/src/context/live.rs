@@ -37,8 +37,8 @@ impl<'cx, T: KubeObject> Live<'cx, T> {
 
     /// A value computed from the object. The primary runs again when that value changes.
     ///
-    /// `projection` may be called twice now, and is again on each change to the object, so it must be quick and depend on nothing else. If
-    /// the object cannot be decoded this gives `None`, and the pass fails with the reason.
+    /// `projection` may be called twice now, and again on each change to the object, so it must be quick and depend on
+    /// nothing else. If the object cannot be decoded this gives `None`, and the pass fails with the reason.
     pub fn select<V: PartialEq + Send + 'static>(
         &self,
         projection: impl Fn(&T) -> Option<V> + Send + Sync + 'static,

@@ -1,10 +1,10 @@
 //! JSON that can be edited, and is taken apart only on the way to an edit.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{borrow::Cow, collections::BTreeMap, io};
 
 use bytes::Bytes;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Serializer, Value, ser::Formatter};
 
 use super::{Raw, Reader};
 
@@ -20,10 +20,20 @@ pub(crate) enum Editable {
 #[derive(Clone, Default)]
 pub(crate) struct EditableMap(BTreeMap<Bytes, Editable>);
 
+/// Writes a `RawValue` as a tree would. Its text may be anyone's: nested without end, or spelt as the server, which reads
+/// an apply as YAML, does not accept.
+struct Respelling;
+
+impl Formatter for Respelling {
+    fn write_raw_fragment<W: io::Write + ?Sized>(&mut self, text: &mut W, fragment: &str) -> io::Result<()> {
+        Ok(serde_json::to_writer(text, &serde_json::from_str::<Value>(fragment)?)?)
+    }
+}
+
 impl Editable {
     pub(crate) fn new(value: &impl Serialize) -> serde_json::Result<Self> {
         let mut text = Vec::with_capacity(USUAL_LENGTH);
-        serde_json::to_writer(&mut text, value).map(|()| Self::Text(text.into()))
+        value.serialize(&mut Serializer::with_formatter(&mut text, Respelling)).map(|()| Self::Text(text.into()))
     }
 
     /// The map at `path`. It takes the place of whatever else is there or on the way.

@@ -29,6 +29,15 @@ impl<'a> Outline<'a> {
     pub(crate) fn root(&self) -> Node<'_> {
         if self.0.is_empty() { Node::NULL } else { Node(&self.0) }
     }
+
+    /// Whether some map has a key twice, as `#[serde(flatten)]` can write it.
+    pub(crate) fn repeats_a_key(&self) -> bool {
+        let nodes = self.0.iter().enumerate().map(|(at, mark)| Node(&self.0[at..at + mark.marks]));
+        nodes.filter(|node| node.is_map()).any(|map| {
+            let members = map.members();
+            map.parts().any(|member| !std::ptr::eq(members.at(member.key()).0, member.0))
+        })
+    }
 }
 
 /// It does not recurse, since others choose how deep a text is.
@@ -107,7 +116,8 @@ impl<'a> Node<'a> {
         Members { map, sorted }
     }
 
-    /// [`same`](super::same) for text. It recurses only as deep as both go.
+    /// [`same`](super::same) for text. It recurses only as deep as both go. An `other` that repeats a key is not the
+    /// same.
     pub(crate) fn is_same_as(self, other: Node<'_>) -> bool {
         let as_many = || self.parts().count() == other.parts().count();
         match [self, other].map(|node| node.raw().0.first()) {
@@ -115,8 +125,8 @@ impl<'a> Node<'a> {
             [Some(b'"'), _] => self.raw().unquoted() == other.raw().unquoted(),
             [Some(b'['), Some(b'[')] => as_many() && self.parts().zip(other.parts()).all(|(a, b)| a.is_same_as(b)),
             [Some(b'{'), Some(b'{')] => {
-                let own = self.members();
-                as_many() && other.parts().all(|other| own.get(other.key()).is_some_and(|own| own.is_same_as(other)))
+                let others = other.members();
+                as_many() && self.parts().all(|own| others.get(own.key()).is_some_and(|other| own.is_same_as(other)))
             }
             _ => self.raw().parse().zip(other.raw().parse()).is_some_and(|(a, b)| super::same(&a, &b)),
         }
@@ -200,6 +210,16 @@ mod tests {
         assert!(same(r#"{"a<":"é\n","z":[1,null]}"#));
         for other in [r#"{"a<":"é","z":[1,null]}"#, r#"{"a<":"é\n","z":[2,null]}"#, r#"{"a<":"é\n","y":[1,null]}"#] {
             assert!(!same(other), "{other}");
+        }
+    }
+
+    #[test]
+    fn a_repeated_key_is_found_and_does_not_stand_in_for_another() {
+        assert!(!outline(r#"{"a":1,"b":2}"#).root().is_same_as(outline(r#"{"a":1,"a":1}"#).root()));
+        for size in [3, 100] {
+            let members: String = (0..size).flat_map(|n| [format!("\"{n}\""), ":[1,1],".into()]).collect();
+            assert!(outline(&format!(r#"[{{{members}"1":[1,1]}}]"#)).repeats_a_key());
+            assert!(!outline(&format!(r#"[{{{members}"in":{{"1":1}}}}]"#)).repeats_a_key());
         }
     }
 

@@ -18,7 +18,7 @@ use crate::{
     explain::Deed,
     format,
     interest::Step,
-    json::{self, Editable, map_at},
+    json::{self, Editable, Reader, map_at},
     kind::{Address, Kind},
     object::{Key, Life, Object, View},
 };
@@ -110,11 +110,13 @@ impl Write {
             return json::to_text(&json!({"preconditions": preconditions, "propagationPolicy": "Background"})).into();
         }
         if self.verb == Verb::Json {
-            let operations = self.body.to_value();
             let first = json!({"op": "test", "path": "/metadata/uid", "value": uid});
             let last = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version});
-            let all: Vec<_> = [&first].into_iter().chain(json::items(&operations)).chain([&last]).collect();
-            return json::to_text(&all).into();
+            // They stay text, since a tree that is too deep to parse would read as no operations.
+            let (operations, [first, last]) = (self.body.text(), [first, last].map(|it| json::to_text(&it)));
+            let mut all = [b"[", first.as_bytes()].concat();
+            Reader(&operations).list(|json| json.value().map(|operation| all.extend(b",".iter().chain(operation.0))));
+            return [&all[..], b",", last.as_bytes(), b"]"].concat().into();
         }
         let is_whole = matches!(self.verb, Verb::Create | Verb::Apply(_) | Verb::Replace);
         let metadata = [
@@ -243,4 +245,21 @@ fn only_annotated(kind: &Kind, before: &Object, after: &Object) -> bool {
         json
     });
     json::same(&before, &after)
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+
+    use super::*;
+
+    #[test]
+    fn the_operations_of_a_json_patch_are_sent_however_deep_they_are() {
+        let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
+        let operation = json!({"op": "add", "path": "/deep", "value": deep});
+        let mut write = Write::new(Verb::Json, json!([operation, operation]));
+        let sent = write.identified(&Kind::of::<ConfigMap>(), &Key::new(None, "a"), None);
+        let sent: Vec<&serde_json::value::RawValue> = serde_json::from_slice(&sent).unwrap();
+        assert!(sent.len() == 4 && sent[1..3].iter().all(|sent| sent.get() == json::to_text(&operation)));
+    }
 }

@@ -49,10 +49,10 @@ impl Selection {
             && self.fields.0.iter().all(|field| field.holds(&view))
     }
 
-    /// Whether an object with just the labels in `body` could be selected.
+    /// Whether an object with just the labels in `body`, whose metadata has been taken apart, could be selected.
     pub(crate) fn allows_labels_of(&self, body: &Editable) -> bool {
-        let labels = || BTreeMap::deserialize(&body.to_value()["metadata"]["labels"]).unwrap_or_default();
-        self.labels.selects_all() || self.labels.matches(&labels())
+        let labels = || BTreeMap::deserialize(body.get("metadata")?.get("labels")?.to_value()).ok();
+        self.labels.selects_all() || self.labels.matches(&labels().unwrap_or_default())
     }
 
     /// Whether it is certain that no object is selected by both.

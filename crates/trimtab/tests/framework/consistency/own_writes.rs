@@ -110,6 +110,23 @@ async fn every_form_of_write_to_the_primary_persists_in_one_pass_and_is_not_sent
 }
 
 #[tokio::test]
+async fn an_applied_patch_whose_metadata_only_names_the_object_is_not_sent_again() {
+    let (rig, passes) = (Rig::new().await, Passes::default());
+    rig.create(Widget::with("a", "one")).await;
+    let controller = passes.controller(async |widget: &Widget, cx: &Context<Widget>| {
+        cx.patch(widget, Patch::apply(json!({"metadata": {"name": "a"}, "spec": {"value": "two"}}))).await?;
+        Ok(widget.name_any())
+    });
+    let operator = rig.run(controller.keeps_ready(false)).await;
+    assert_eq!(passes.all(&operator).await, ["a"]);
+    assert_eq!(rig.take_writes(), ["Apply widgets/a"]);
+
+    rig.patch::<Widget>("a", label("foreign", "yes")).await;
+    assert_eq!(passes.all(&operator).await, ["a"]);
+    assert_eq!(rig.take_writes(), NONE);
+}
+
+#[tokio::test]
 async fn a_patch_that_removes_what_is_not_there_is_not_sent() {
     let (rig, passes) = (Rig::new().await, Passes::default());
     rig.create(Widget::with("a", "one")).await;

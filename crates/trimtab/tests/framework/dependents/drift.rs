@@ -237,6 +237,32 @@ async fn a_none_that_is_serialized_as_null_claims_no_field() {
 }
 
 #[tokio::test]
+async fn a_child_that_was_found_as_asked_is_compared_again_once_either_side_changes() {
+    let (home, [one, two]) = (Home::new().await, ["1", "2"].map(|value| map(json!({"a": value}))));
+    home.ask("a", "", &[&one]).await;
+    let (operator, place) = (home.run(maker([&one])).await, home.at(&one, "a"));
+    let assert_put_right = async |child: &Value| {
+        assert_eq!(home.writes(&operator).await, ["Apply configmaps/a"]);
+        assert_eq!(place.get().await["data"], child["data"]);
+        home.poke("a").await;
+        assert_eq!(home.writes(&operator).await, NONE);
+    };
+    assert_put_right(&one).await;
+
+    home.ask("a", "", &[&two]).await;
+    assert_put_right(&two).await;
+    place.merge(json!({"data": one["data"]})).await;
+    assert_put_right(&two).await;
+
+    // A refused write leaves both sides as they were, and they still do not agree.
+    home.ask("a", "", &[&map(json!({"no key": "1"}))]).await;
+    for _ in 0..2 {
+        assert_eq!(home.writes(&operator).await.first().map(String::as_str), Some("Apply configmaps/a"));
+        home.poke("a").await;
+    }
+}
+
+#[tokio::test]
 async fn a_fight_is_slowed_down_and_reported_with_the_field_and_the_rival() {
     let (home, child) = (Home::new().await, map(json!({"calm": "ours", "contested": "ours"})));
     home.ask("a", "", &[&child]).await;

@@ -10,5 +10,6 @@ mod objects;
 mod ownership;
 mod pruning;
 mod shapes;
+mod spelling;
 mod stored_format;
 mod upgrades;
