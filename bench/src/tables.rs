@@ -23,11 +23,15 @@ const GOALS: [(Workload, Metric, f64, f64); 11] = [
     (Workload::Churn, Metric::Cpu, 3.0, 3.0),
 ];
 
+/// With fewer objects, most of the memory is the program itself.
+const MEMORY_GOALS_FROM: usize = 10_000;
+
 /// trimtab against its nearest peers. A ratio that falls short of its goal is in bold.
 pub(crate) fn goals(results: &Results) -> String {
     let heading = ["Workload", "Size", "Figure", "trimtab", "Best peer", "Goal", "Best as its docs teach", "Goal"];
     let lines = GOALS.iter().flat_map(|&(workload, metric, any, untuned)| {
-        results.of(workload, metric).filter_map(move |row| {
+        let has_goal = move |row: &&Row| metric != Metric::Peak || row.size >= MEMORY_GOALS_FROM;
+        results.of(workload, metric).filter(has_goal).filter_map(move |row| {
             let nearest = |goal: f64, counts: fn(&Subject) -> bool| {
                 let ratios =
                     row.values.keys().copied().filter(counts).filter_map(|peer| Some((row.ratio(peer)?, peer)));
