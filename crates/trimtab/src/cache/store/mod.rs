@@ -236,6 +236,7 @@ impl Store {
         self.leads.retain(|_, lead| lead.since > began && (lead.listed || lead.outranks(&version, began)));
         self.doubts.retain(|_, doubt| doubt.since > began);
         self.unfile_older_than(began);
+        self.stubs.compact();
         let unlisted =
             self.entries.range(..).filter(|it| it.listed < began && !self.leads.contains_key(&it.object.key));
         for key in unlisted.map(|entry| entry.object.key.clone()).collect::<Vec<_>>() {

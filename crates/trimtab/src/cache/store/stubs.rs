@@ -32,6 +32,11 @@ impl Filed {
 }
 
 impl Stubs {
+    /// A list comes in order, which leaves each node of a tree half empty. One that is built at once is full.
+    pub(super) fn compact(&mut self) {
+        self.filed = std::mem::take(&mut self.filed).into_iter().collect();
+    }
+
     pub(super) fn get(&self, key: &Key) -> Option<&Arc<Object>> {
         self.blank.as_ref().filter(|_| self.filed.contains_key(key))
     }
