@@ -31,7 +31,10 @@ fn machine() -> Result<String> {
         let value = text.lines().find_map(|line| line.strip_prefix(name)?.split_once(':'));
         Ok(value.map_or("unknown", |(_, value)| value.trim()).to_owned())
     };
-    let (cores, model) = (std::thread::available_parallelism()?, field("/proc/cpuinfo", "model name")?);
+    let cores = std::thread::available_parallelism()?;
+    // A virtual machine's processor has the same name in every generation.
+    let [name, family] = ["model name", "cpu family"].map(|name| field("/proc/cpuinfo", name));
+    let model = format!("{}, family {}", name?, family?);
     let gib = field("/proc/meminfo", "MemTotal")?.trim_end_matches(" kB").parse::<f64>()? / 1024.0 / 1024.0;
     Ok(format!("Measured on Linux with {cores} cores ({model}) and {gib:.0} GiB, which everything shares.\n"))
 }
