@@ -158,29 +158,3 @@ impl Candidate {
         }
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use k8s_openapi::jiff::Timestamp;
-
-    use super::*;
-    use crate::{Election, elector::lease};
-
-    #[test]
-    fn a_deleted_lease_is_made_again_by_its_holder_and_waited_out_by_the_others() {
-        let (timing, now) = (Election::new().timing, Instant::now());
-        let spec = lease::claim(None, "leader", timing.lease_duration, Timestamp::UNIX_EPOCH);
-        let lease = Lease { spec: serde_json::from_value(spec).unwrap(), ..Lease::default() };
-        let [mut leader, mut standby] = ["leader", "standby"].map(|name| Candidate::new(name.into(), timing));
-        leader.handle_claimed(lease.clone(), now, now);
-        standby.handle_seen(Some(lease), now);
-
-        let later = now + timing.retry_period;
-        leader.handle_seen(None, later);
-        standby.handle_seen(None, later);
-        assert_eq!(
-            (leader.next(later), standby.next(later)),
-            (Action::Claim, Action::Watch(later + timing.lease_duration))
-        );
-    }
-}

@@ -6,6 +6,8 @@ mod group;
 mod handover;
 mod lease;
 mod options;
+#[cfg(test)]
+mod simulation;
 
 use std::{
     fmt,

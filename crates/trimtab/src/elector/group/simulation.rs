@@ -1,5 +1,5 @@
 //! Members against a model of the server that applies their real patches, under delay, loss, pauses, crashes and clocks
-//! that disagree. Some replicas are not sharded, as in a rolling update, or none is, as in a plain election.
+//! that disagree. Some replicas are not sharded, as in a rolling update.
 
 use std::{
     collections::VecDeque,
@@ -61,8 +61,6 @@ pub(super) struct World {
     rng: Rng,
     rates: Range<f64>,
     pub(super) stormy: bool,
-    /// Whether a storm starts sharded replicas too.
-    pub(super) shards: bool,
     pub(super) tick: Tick,
     numbers: u64,
     stored: Value,
@@ -73,8 +71,7 @@ pub(super) struct World {
     pub(super) requests: usize,
     /// Whether two replicas have ever had the right to one shard, or one has given a shard away with a pass running.
     pub(super) violated: bool,
-    /// How many replicas have the right to some shard, and the most that have had it at one time.
-    pub(super) at_work: usize,
+    /// The most replicas that have had the right to some shard at one time.
     pub(super) most_at_work: usize,
 }
 
@@ -121,11 +118,9 @@ impl Replica {
         };
         leader.begin_claim();
         let claim = lease::claim(leader.seen(), &leader.identity, leader.timing.lease_duration, Timestamp::UNIX_EPOCH);
-        let mut spec = json!(leader.seen()?.spec);
-        json_patch::merge(&mut spec, &if leader.has_resigned() { lease::release() } else { claim });
         Some(json!([
             {"op": "test", "path": "/metadata/resourceVersion", "value": leader.seen()?.version},
-            {"op": "add", "path": "/spec", "value": spec},
+            {"op": "add", "path": "/spec", "value": if leader.has_resigned() { lease::release() } else { claim }},
         ]))
     }
 }
@@ -140,7 +135,6 @@ impl World {
             rng,
             rates,
             stormy: false,
-            shards: true,
             tick: 0,
             numbers: 0,
             stored,
@@ -149,7 +143,6 @@ impl World {
             replicas,
             requests: 0,
             violated: false,
-            at_work: 0,
             most_at_work: 0,
         }
     }
@@ -215,7 +208,7 @@ impl World {
     /// Now and then stops, pauses or cuts off a replica, or starts one if there are fewer than `size`.
     pub(super) fn disturb(&mut self, size: usize) {
         if self.replicas.len() < size && self.rng.usize(..30) < size - self.replicas.len() {
-            let sharded = self.shards && self.rng.u8(..5) > 0;
+            let sharded = self.rng.u8(..5) > 0;
             self.start(sharded);
         }
         for at in (0..self.replicas.len()).rev() {
@@ -276,7 +269,6 @@ impl World {
         if let Some(mut request) = replica.request.take_if(|request| answered(request)) {
             match request.answer.take().unwrap().1 {
                 Some(lease) => replica.see(lease, Some(&request), now),
-                None if matches!(replica.role, Role::Leader(_)) => replica.candidate().handle_conflict(),
                 None => self.send(at, None, true),
             }
         } else if replica.request.take_if(|request| request.gives_up <= tick).is_some() {
@@ -334,7 +326,7 @@ impl World {
             }
         }
         self.violated |= writers.iter().any(|count| *count > 1);
-        (self.at_work, self.most_at_work) = (at_work, self.most_at_work.max(at_work));
+        self.most_at_work = self.most_at_work.max(at_work);
     }
 }
 

@@ -91,30 +91,12 @@ fn the_same_holds_for_many_seeds_and_sizes() {
 }
 
 #[test]
-fn a_plain_election_never_has_a_second_writer_and_always_has_one_in_the_end() {
-    let mut handovers = 0;
-    for seed in 0..60 {
-        let mut world = World::new(seed, WITHIN_THE_MARGIN);
-        world.shards = false;
-        world.storm(3, 300 * SECOND);
-        world.start(false);
-        (0..90 * SECOND).for_each(|_| world.step());
-        assert_eq!((world.most_at_work, world.at_work), (1, 1), "seed {seed}");
-        handovers += world.lease.spec.lease_transitions.unwrap();
-    }
-    assert!(handovers > 120, "the faults caused only {handovers} handovers");
-}
-
-#[test]
 fn clocks_beyond_the_margin_do_give_two_writers() {
-    for shards in [false, true] {
-        assert!((0..200).any(|seed| {
-            let mut world = World::new(seed, 0.6..1.4);
-            world.shards = shards;
-            world.storm(3, 200 * SECOND);
-            world.violated
-        }));
-    }
+    assert!((0..100).any(|seed| {
+        let mut world = World::new(seed, 0.6..1.4);
+        world.storm(3, 200 * SECOND);
+        world.violated
+    }));
 }
 
 #[test]
